@@ -1,0 +1,1 @@
+"""What every layer shares: array types, compilation, connected components and count tables."""

@@ -1,0 +1,36 @@
+"""Compilation of the hot loops, with a disk cache that is safe to rely on."""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.extending import is_jitted
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_settings: Any = numba.config
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function on its first call, and keep the result on disk where some folder is writable."""
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    chosen = _settings.CACHE_DIR
+    root = Path(chosen or Path(__file__).parents[1] / "__pycache__")
+    _settings.CACHE_DIR = str(root / _fingerprint(function.__module__))
+    with suppress(RuntimeError):  # nowhere to write, as in a read-only pod
+        compiled.enable_caching()
+    _settings.CACHE_DIR = chosen
+    return cast(Function, compiled)
+
+
+@cache
+def _fingerprint(name: str) -> str:
+    """A digest of a module and of the kernels it imports: numba itself misses changes to a callee in another file."""
+    module = sys.modules[name]
+    imported = {value.__module__ for value in vars(module).values() if is_jitted(value)} - {name}
+    source = Path(str(module.__file__)).read_bytes() + "".join(map(_fingerprint, sorted(imported))).encode()
+    return hashlib.sha256(source).hexdigest()[:12]

@@ -1,0 +1,44 @@
+"""How long the solver may try."""
+
+import math
+import time
+from dataclasses import dataclass
+from numbers import Real
+
+from consensus_dask.errors import InputError
+
+LOOKS_PER_SECOND = 1e8  # roughly
+DEFAULT_WORK = 20 * LOOKS_PER_SECOND
+
+
+@dataclass
+class Budget:
+    """Work is counted in looks at an edge, not in seconds, so it gives the same result on every machine.
+
+    The deadline is a time of day, which holds for a subproblem wherever and whenever it starts.
+    """
+
+    work: float = DEFAULT_WORK
+    deadline: float = math.inf
+
+    @classmethod
+    def of(cls, time_limit: float | None) -> "Budget":
+        """The default work without a time limit, and any amount of work within one."""
+        if time_limit is None:
+            return cls()
+        if not isinstance(time_limit, Real) or not float(time_limit) >= 0:
+            raise InputError(f"time_limit must be a number of seconds, at least 0, not {time_limit!r}")
+        return cls(math.inf, time.time() + time_limit)
+
+    def seconds(self) -> float:
+        return max(self.deadline - time.time(), 0.0)
+
+    def expired(self) -> bool:
+        return self.work <= 0 or time.time() >= self.deadline
+
+    def looks(self) -> int:
+        """The work that one call of a kernel, which sees no clock, may do."""
+        return int(min(self.work, LOOKS_PER_SECOND * self.seconds(), 2**62))
+
+    def share(self, fraction: float) -> "Budget":
+        return Budget(self.work * fraction, self.deadline)
