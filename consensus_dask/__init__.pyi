@@ -1,3 +1,10 @@
+from . import metrics as metrics
+from .api import fuse as fuse
 from .api import solve as solve
 from .errors import InputError as InputError
+from .io.results import Results as Results
+from .io.results import open_results as open_results
+from .jobs.corpus import fuse_corpus as fuse_corpus
+from .segmentation.fusion import Fusion as Fusion
+from .segmentation.superpixels import superpixels as superpixels
 from .solver import Solution as Solution

@@ -1,9 +1,71 @@
+"""The public functions on arrays: they check what the caller gave, and use the caller's Dask client if there is one."""
+
+from typing import Any
+
 from numpy.typing import ArrayLike
 
 from consensus_dask.jobs.spread import on_workers
+from consensus_dask.options import Options, checked_time_limit
+from consensus_dask.segmentation.fusion import Fusion
+from consensus_dask.segmentation.image import Masks, fuse_masks
 from consensus_dask.solver import Budget, Solution, checked_graph, solve_graph
 
 
+def fuse(
+    masks: Any,
+    *,
+    kind: str | None = None,
+    method: str | None = None,
+    superpixels: Any = None,
+    prior: float | None = None,
+    background: int | None = 0,
+    ignore: int | None = None,
+    time_limit: float | None = None,
+) -> Fusion:
+    """Merge several experts' masks of one image into one, and score the experts.
+
+    Args:
+        masks: One 2D or 3D array of whole numbers an expert: a list, a stack, or a mapping from the experts' names.
+            Dask and Zarr arrays are fused tile by tile, with the same result, and give lazy Dask arrays back.
+        kind: "segments" where ids are arbitrary, "classes" where they mean the same to everyone. By default the
+            method or else the masks decide, and ambiguous masks raise an error that asks.
+        method: For segments "median" (the default), "fbes" or "amus"; for classes "staple" (the default) or "vote".
+        superpixels: Regions that FBES and AMUS keep whole, in the masks' shape. By default they come from the masks.
+        prior: FBES's chance that two neighbours belong together, from near 0 (fine) to near 1 (coarse). By default
+            it is learned. Giving it implies that method.
+        background: The value that marks no object, or None.
+        ignore: A value with which an expert casts no vote. Pixels that nobody saw keep it.
+        time_limit: Seconds for the integer programs, in place of the default budget of work.
+
+    Examples:
+        >>> import consensus_dask as cd
+        >>> cd.fuse([[[1, 1, 2, 2, 0]], [[7, 7, 3, 3, 0]], [[5, 5, 5, 5, 0]]]).labels.tolist()
+        [[1, 1, 2, 2, 0]]
+    """
+    options = Options(kind, method, prior, background, ignore, time_limit).checked(superpixels is not None)
+    given = Masks.of(masks, superpixels)
+    if any(hasattr(array, "chunks") for array in given.arrays):
+        from consensus_dask.jobs.tiles import TiledMasks  # dask.array is slow to import
+
+        given = TiledMasks(given.arrays, given.sources, given.experts)
+    return fuse_masks(given, options, on_workers)
+
+
 def solve(edges: ArrayLike, weights: ArrayLike, *, n: int | None = None, time_limit: float | None = None) -> Solution:
-    budget = Budget.of(time_limit)
+    """Correlation clustering (multicut): the partition of a graph with the largest sum of weights inside clusters.
+
+    Args:
+        edges: Pairs of node indices, of shape (m, 2). Repeated or reversed edges add up, and loops count for nothing.
+        weights: For each edge, above zero to pull its ends together and below zero to push them apart.
+        n: The number of nodes. By default one more than the largest index.
+        time_limit: Seconds after which to return the best partition so far, with a bound; `inf` waits for the proof.
+            The default is a fixed amount of work, under a minute's, which gives the same result on every machine.
+
+    Examples:
+        >>> import consensus_dask as cd
+        >>> solution = cd.solve([(0, 1), (1, 2), (0, 2)], [3, 1, -2])
+        >>> solution.labels.tolist(), solution.objective, solution.optimal
+        ([0, 0, 1], 3.0, True)
+    """
+    budget = Budget.of(checked_time_limit(time_limit))
     return solve_graph(checked_graph(edges, weights, n), budget, on_workers)

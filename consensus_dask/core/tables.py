@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from consensus_dask.core.jit import kernel
-from consensus_dask.core.types import Array, Bools, Floats, Ints
+from consensus_dask.core.types import Array, Floats, Ints
+
+MIXER = 0x5851F42D4C957F2D
 
 
 class Contingency(NamedTuple):
@@ -18,9 +19,10 @@ class Contingency(NamedTuple):
     pair: Ints
 
 
-def numbered(values: Array) -> tuple[Ints, Array]:
+def numbered(values: Ints) -> tuple[Ints, Ints]:
     """Each value's number, counted in order of first appearance, and the value of each number."""
-    return pd.factorize(values)
+    number, distinct = distinct_rows(values[:, None])
+    return number, distinct[:, 0]
 
 
 def totals(group: Ints, mass: Array, count: int = 0) -> Floats:
@@ -36,15 +38,15 @@ def contingency(first: Ints, second: Ints, mass: Array) -> Contingency:
 
 def distinct_rows(table: Ints) -> tuple[Ints, Ints]:
     """Each row's number in order of first appearance, and the distinct rows."""
-    key, span = np.zeros(len(table), np.int64), 1
-    for column in table.T:
-        code, values = numbered(column)
-        if span * len(values) >= 2**63:
-            key, keys = numbered(key)
-            span = len(keys)
-        key, span = key * len(values) + code, span * len(values)
-    row, keys = numbered(key)
-    return row, table[examples(row, len(keys))]
+    table = np.ascontiguousarray(table, np.int64)
+    number, first = _number_rows(table)
+    return number, table.take(first, axis=0)
+
+
+def prevailing(group: Ints, labels: Ints, mass: Floats) -> Ints:
+    """The label with the most mass in each group."""
+    table = contingency(group, labels, mass)
+    return table.second[heaviest(table.first, table.mass, int(group.max()) + 1)]
 
 
 def examples(group: Ints, count: int) -> Ints:
@@ -64,11 +66,39 @@ def heaviest(group: Ints, mass: Floats, count: int) -> Ints:
 
 
 @kernel
-def equal_rows(table: Ints, pairs: Ints) -> Bools:
-    equal = np.empty(len(pairs), np.bool_)
-    for pair in range(len(pairs)):
-        column = 0
-        while column < table.shape[1] and table[pairs[pair, 0], column] == table[pairs[pair, 1], column]:
-            column += 1
-        equal[pair] = column == table.shape[1]
-    return equal
+def _number_rows(table: Ints) -> tuple[Ints, Ints]:
+    """A hash table holds the first row of each kind. Where it fills up, the count starts again in a larger one."""
+    number, first, size = np.empty(len(table), np.int64), np.empty(len(table), np.int64), min(len(table), 4096)
+    while True:
+        slots, count = np.empty(3 * size, np.int64), 0
+        slots[:] = -1
+        for row in range(len(table)):
+            key = 0
+            for column in range(table.shape[1]):
+                key = (key ^ key >> 29) * MIXER + table[row, column]
+            slot = first_slot(key, len(slots))
+            while slots[slot] >= 0 and not equal_rows(table, row, slots[slot]):
+                slot = slot + 1 if slot + 1 < len(slots) else 0
+            if slots[slot] >= 0:
+                number[row] = number[slots[slot]]
+            elif count < size:
+                slots[slot], first[count], number[row], count = row, row, count, count + 1
+            else:
+                break
+        else:
+            return number, first[:count]
+        size = min(len(table), 8 * size)
+
+
+@kernel
+def first_slot(key: int, slots: int) -> int:
+    """Where a hash table starts to look for a key."""
+    return ((key ^ key >> 32) * MIXER >> 33 & 0x7FFFFFFF) * slots >> 31
+
+
+@kernel
+def equal_rows(table: Ints, first: int, second: int) -> bool:
+    differences = 0
+    for column in range(table.shape[1]):
+        differences |= table[first, column] ^ table[second, column]
+    return differences == 0

@@ -3,9 +3,6 @@
 import math
 import time
 from dataclasses import dataclass
-from numbers import Real
-
-from consensus_dask.errors import InputError
 
 LOOKS_PER_SECOND = 1e8  # roughly
 DEFAULT_WORK = 20 * LOOKS_PER_SECOND
@@ -24,11 +21,7 @@ class Budget:
     @classmethod
     def of(cls, time_limit: float | None) -> "Budget":
         """The default work without a time limit, and any amount of work within one."""
-        if time_limit is None:
-            return cls()
-        if not isinstance(time_limit, Real) or not float(time_limit) >= 0:
-            raise InputError(f"time_limit must be a number of seconds, at least 0, not {time_limit!r}")
-        return cls(math.inf, time.time() + time_limit)
+        return cls() if time_limit is None else cls(math.inf, time.time() + time_limit)
 
     def seconds(self) -> float:
         return max(self.deadline - time.time(), 0.0)

@@ -1,0 +1,52 @@
+"""How far the experts agree with a consensus of segments, and with each other."""
+
+import numpy as np
+
+from consensus_dask.core.tables import heaviest, numbered, totals
+from consensus_dask.core.types import Array, Floats, Ints
+from consensus_dask.model.atoms import NO_VOTE, Atoms, tally
+
+
+def confidence(atoms: Atoms, said: Ints, mass: Floats, labels: Ints) -> Floats:
+    """For each row, the share of its voters whose group and the row's segment are each other's best match by IoU."""
+    table, row = tally(said, mass, labels)
+    view = table.first * atoms.experts + atoms.column[table.second]  # a segment, as far as one expert saw it
+    union = totals(view, table.mass)[view] + totals(table.second, table.mass)[table.second] - table.mass
+    mutual = np.ones(len(view), bool)
+    for side in (view, table.second):
+        mutual &= heaviest(side, table.mass / union, side.max(initial=0) + 1)[side] == np.arange(len(side))
+    return share(totals(row, mutual[table.pair], len(said)), (said != NO_VOTE).sum(axis=1), 0.0)
+
+
+def object_f1(atoms: Atoms) -> Floats:
+    """Each expert's mean F1 with the others: the share of two experts' objects that match at an IoU above one half."""
+    experts, scores = atoms.experts, np.zeros((atoms.experts, atoms.experts))
+    for column in range(experts - 1):
+        theirs, own, mass, _ = atoms.overlaps(column)
+        other = atoms.column[theirs]
+        own_view = numbered(own * experts + other)[0]  # an object, as far as the other expert saw it
+        own_size, their_size = totals(own_view, mass)[own_view], totals(theirs, mass)[theirs]
+        matched = (3 * mass > own_size + their_size) & atoms.marked[own] & atoms.marked[theirs]
+        # The shares of an object that lie in its overlaps add up to one.
+        objects = totals(other, atoms.marked[own] * mass / own_size + atoms.marked[theirs] * mass / their_size, experts)
+        scores[column] = share(2 * totals(other, matched, experts), np.rint(objects), 1.0)
+    scores = np.triu(scores, 1)
+    return mean_over_others(atoms, scores + scores.T)
+
+
+def mean_over_others(atoms: Atoms, scores: Floats) -> Floats:
+    """The mean of each row of a table of experts × experts, over the others who saw some of the same items."""
+    seen = (atoms.said != NO_VOTE).astype(np.float32)
+    met = (seen.T @ seen > 0) & ~np.eye(atoms.experts, dtype=bool)
+    return share((scores * met).sum(axis=1), met.sum(axis=1), 1.0)
+
+
+def share(part: Array, whole: Array, otherwise: float) -> Floats:
+    """`part / whole`, and `otherwise` where the whole is nothing."""
+    shares: Floats = np.divide(part, whole, out=np.full(np.shape(part), otherwise), where=whole > 0)
+    return shares
+
+
+def pair_rates(total: Floats, cells: Floats, groups: Floats, segments: Floats) -> tuple[Floats, Floats]:
+    """Theta 0 and theta 1 over all pairs of items, from the summed squares of a count table and of its two margins."""
+    return share(total**2 - groups - segments + cells, total**2 - segments, 1.0), share(cells - total, segments - total, 1.0)

@@ -1,0 +1,94 @@
+"""The table of atoms: items on which every expert says the same are one row with a mass."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from consensus_dask.core.tables import Contingency, contingency, distinct_rows, heaviest, numbered, totals
+from consensus_dask.core.types import Bools, Floats, Ints
+
+NO_VOTE = -1
+
+
+class Atoms(NamedTuple):
+    """Groups are numbered by first appearance and columns sorted by content, so no result can depend on ids or order.
+
+    Attributes:
+        said: Atoms × experts: the group in which each expert puts each atom, or NO_VOTE. No two experts share a number.
+        mass: Each atom's number of items.
+        value: Each group's id in the input.
+        column: Each group's column of `said`.
+        marked: Whether each group is something other than background.
+        expert: Each column's place in the input.
+    """
+
+    said: Ints
+    mass: Floats
+    value: Ints
+    column: Ints
+    marked: Bools
+    expert: Ints
+
+    @property
+    def experts(self) -> int:
+        return len(self.expert)
+
+    def in_input_order(self, by_column: Floats) -> Floats:
+        return by_column[np.argsort(self.expert)]
+
+    def sole_foregrounds(self) -> dict[int, int]:
+        """The columns that hold exactly one value besides background, and that value."""
+        column, value = self.column[self.marked], self.value[self.marked]
+        sole = np.bincount(column)[column] == 1
+        return dict(zip(column[sole].tolist(), value[sole].tolist(), strict=True))
+
+    def overlaps(self, column: int) -> Contingency:
+        """The mass that each group of one expert (second) shares with each group of the experts after it (first)."""
+        atom, group = votes(self.said[:, column + 1 :])
+        own = self.said[:, column][atom]
+        seen = own != NO_VOTE
+        return contingency(group[seen], own[seen], self.mass[atom[seen]])
+
+
+def find_atoms(values: Ints, mass: Floats, background: int | None, ignore: int | None) -> tuple[Atoms, Ints]:
+    """The atoms of a table of items × experts, and each item's atom."""
+    atom, rows = distinct_rows(values)
+    columns = [_numbered_votes(column, ignore) for column in rows.T]
+    keys = [(code.tobytes(), _differs(ids, background).tobytes(), ids.tobytes()) for code, ids in columns]
+    expert = np.array(sorted(range(len(keys)), key=keys.__getitem__))
+    sizes = [len(columns[e][1]) for e in expert]
+    said = np.stack([columns[e][0] for e in expert], axis=1)
+    said += np.where(said == NO_VOTE, 0, np.cumsum(sizes) - sizes)
+    value, column = np.concatenate([columns[e][1] for e in expert]), np.repeat(np.arange(len(expert)), sizes)
+    return Atoms(said, totals(atom, mass), value, column, _differs(value, background), expert), atom
+
+
+def _differs(values: Ints, value: int | None) -> Bools:
+    return np.ones(values.shape, bool) if value is None else np.not_equal(values, value)
+
+
+def _numbered_votes(values: Ints, ignore: int | None) -> tuple[Ints, Ints]:
+    if ignore is None:
+        return numbered(values)
+    code, cast = np.full(len(values), NO_VOTE), values != ignore
+    code[cast], ids = numbered(values[cast])
+    return code, ids
+
+
+def votes(said: Ints) -> tuple[Ints, Ints]:
+    """The row and the group of every vote that was cast."""
+    cast = np.flatnonzero(said != NO_VOTE)
+    return cast // said.shape[1], said.ravel()[cast]
+
+
+def tally(said: Ints, mass: Floats, labels: Ints) -> tuple[Contingency, Ints]:
+    """The count table of a labelling of rows (first) against all experts' groups (second), and each vote's row."""
+    row, group = votes(said)
+    return contingency(labels[row], group, mass[row]), row
+
+
+def majority(atoms: Atoms, said: Ints, mass: Floats, labels: Ints) -> Ints:
+    """Labels × experts: the group that holds most of each label's mass."""
+    table, count = tally(said, mass, labels)[0], int(labels.max()) + 1
+    best = heaviest(table.first * atoms.experts + atoms.column[table.second], table.mass, count * atoms.experts)
+    return np.append(table.second, NO_VOTE)[best].reshape(count, atoms.experts)

@@ -1,0 +1,115 @@
+"""Voting and multi-label STAPLE (Warfield, Zou and Wells; Rohlfing, Russakoff and Maurer), on atoms."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from consensus_dask.core.tables import contingency, heaviest, totals
+from consensus_dask.core.types import Bools, Floats, Ints
+from consensus_dask.errors import InputError
+from consensus_dask.model.agreement import mean_over_others, pair_rates, share
+from consensus_dask.model.atoms import NO_VOTE, Atoms, votes
+
+MOST_CLASSES = 1_000
+MOST_ROUNDS, SETTLED = 1_000, 1e-5
+TIED = 1e-9
+WHITES = frozenset({1, 255, 65535})
+
+
+class Classes:
+    """The experts' votes as class numbers. An atom's candidates are the classes that it got votes for, and no others."""
+
+    def __init__(self, atoms: Atoms) -> None:
+        self.atoms, (self.values, first, self.of_group) = atoms, np.unique(atoms.value, True, True)
+        self.marked, self.count = atoms.marked[first], len(self.values)
+        if self.count > MOST_CLASSES:
+            raise InputError(
+                f"the masks hold {self.count:,} different values, and classes are limited to {MOST_CLASSES:,}: "
+                "if these are the ids of objects, give the kind 'segments'"
+            )
+        self.said = np.append(self.of_group, NO_VOTE)[atoms.said]
+        atom, said = votes(self.said)
+        self.atom, self.candidate, self.support, _ = contingency(atom, said, np.ones(len(atom)))
+
+    def winners(self, score: Floats) -> Ints:
+        """Each atom's best candidate. A tie goes to a class other than background, and then to the lowest value."""
+        count = len(self.said)
+        top = score >= score[heaviest(self.atom, score, count)[self.atom]] - TIED
+        rank = np.where(top, self.count * (1.0 + self.marked[self.candidate]) - self.candidate, 0.0)
+        return np.append(self.candidate, NO_VOTE)[heaviest(self.atom, rank, count)]
+
+    def counts(self, rows: Ints, truth: Ints, mass: Floats) -> Floats:
+        """Experts × true classes × said classes: the mass of some atoms, each taken to be of some class."""
+        width = self.count + 1  # a first column takes the missing votes
+        tables = [totals(truth * width + said[rows] + 1, mass, self.count * width) for said in self.said.T]
+        return np.reshape(tables, (self.atoms.experts, self.count, width))[:, :, 1:]
+
+    def counts_against(self, labels: Ints) -> Floats:
+        seen = np.flatnonzero(labels != NO_VOTE)
+        return self.counts(seen, labels[seen], self.atoms.mass[seen])
+
+
+class Verdict(NamedTuple):
+    """Each atom's class; and for each expert and true class, the chance of each answer."""
+
+    labels: Ints
+    confusion: Floats
+    converged: bool
+
+
+def vote(classes: Classes) -> Verdict:
+    labels = classes.winners(classes.support)
+    return Verdict(labels, _chances(classes.counts_against(labels)), True)
+
+
+def staple(classes: Classes) -> Verdict:
+    """EM from the vote's shares, with each class's share of all votes as its fixed prior."""
+    atom, candidate, mass = classes.atom, classes.candidate, classes.atoms.mass[classes.atom]
+    log_prior = np.log(totals(candidate, classes.support * mass))[candidate]
+    belief = classes.support / totals(atom, classes.support)[atom]
+    confusion, answers = _chances(classes.counts(atom, candidate, belief * mass)), classes.said[atom].T
+    for _ in range(MOST_ROUNDS):
+        score = log_prior.copy()
+        for chances, answer in zip(np.log(confusion + 1e-300), answers, strict=True):
+            score += np.where(answer == NO_VOTE, 0.0, chances[candidate, answer])
+        belief = np.exp(score - score[heaviest(atom, score, len(classes.said))[atom]])
+        belief /= totals(atom, belief)[atom]
+        confusion, before = _chances(classes.counts(atom, candidate, belief * mass)), confusion
+        if converged := bool(np.abs(confusion - before).max(initial=0) < SETTLED):
+            break
+    return Verdict(classes.winners(belief), confusion, converged)
+
+
+def _chances(counts: Floats) -> Floats:
+    return share(counts, counts.sum(axis=2, keepdims=True), 0.0)
+
+
+def scores(classes: Classes, labels: Ints) -> dict[str, Floats]:
+    """Each expert against the consensus, and by Dice against the others."""
+    counts, marked, experts = classes.counts_against(labels), classes.marked, classes.atoms.experts
+    sizes = counts.sum(axis=1), counts.sum(axis=2)
+    theta0, theta1 = pair_rates(counts.sum(axis=(1, 2)), *((x**2).reshape(experts, -1).sum(1) for x in (counts, *sizes)))
+    return {
+        "reliability": mean_dice(counts, marked),
+        "fineness": theta0 - theta1,
+        "sensitivity": share(counts[:, marked][:, :, marked].sum(axis=(1, 2)), sizes[1][:, marked].sum(axis=1), 1.0),
+        "specificity": share(counts[:, ~marked][:, :, ~marked].sum(axis=(1, 2)), sizes[1][:, ~marked].sum(axis=1), 1.0),
+        "dice": mean_over_others(
+            classes.atoms, np.array([mean_dice(classes.counts_against(said), marked) for said in classes.said.T])
+        ),
+    }
+
+
+def mean_dice(counts: Floats, marked: Bools) -> Floats:
+    """For each count table, the mean Dice over the classes that either side uses, background aside."""
+    sizes = (counts.sum(axis=1) + counts.sum(axis=2))[:, marked]
+    dice = share(2 * np.diagonal(counts, axis1=1, axis2=2)[:, marked], sizes, 0.0)
+    return share(dice.sum(axis=1), (sizes > 0).sum(axis=1), 1.0)
+
+
+def one_white(atoms: Atoms) -> Atoms:
+    """The same atoms, where binary masks saved as 0/1 and as 0/255 have one foreground value: the largest."""
+    whites = atoms.sole_foregrounds().values()
+    if len(whites) < atoms.marked.sum() or not set(whites) <= WHITES or atoms.value[~atoms.marked].any():
+        return atoms
+    return atoms._replace(value=atoms.marked * max(whites, default=0))

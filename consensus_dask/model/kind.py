@@ -1,0 +1,76 @@
+"""The rule that tells classes, whose ids mean the same to everyone, from segments, whose ids are arbitrary."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from consensus_dask.core.tables import numbered
+from consensus_dask.core.types import Floats, Ints
+from consensus_dask.errors import InputError
+from consensus_dask.model.atoms import Atoms
+
+CLASSES_FROM, SEGMENTS_UP_TO = 0.9, 0.7
+MOST_EXPERTS, MOST_OVERLAPS = 12, 500  # the matching looks at so many experts, and at two experts' largest overlaps
+
+
+class Evidence(NamedTuple):
+    """What one image says of the kind.
+
+    Attributes:
+        equal: The pixels that two experts both mark and give equal ids, summed over pairs of experts.
+        matched: The same after the best one-to-one matching of their ids.
+        foreground: Up to two of the values other than background.
+        compared: Whether two experts marked anything.
+    """
+
+    equal: float
+    matched: float
+    foreground: frozenset[int]
+    compared: bool
+
+
+def evidence(atoms: Atoms) -> Evidence:
+    foreground, equal, matched = frozenset(np.unique(atoms.value[atoms.marked])[:2].tolist()), 0.0, 0.0
+    compared = len(np.unique(atoms.column[atoms.marked])) > 1
+    for column in range(min(atoms.experts, MOST_EXPERTS) - 1):
+        table = atoms.overlaps(column)
+        both = atoms.marked[table.first] & atoms.marked[table.second]
+        for other in range(column + 1, min(atoms.experts, MOST_EXPERTS)):
+            cells = np.flatnonzero(both & (atoms.column[table.first] == other))
+            cells = cells[np.argsort(-table.mass[cells], kind="stable")[:MOST_OVERLAPS]]
+            first, second, mass = table.first[cells], table.second[cells], table.mass[cells]
+            same = atoms.value[first] == atoms.value[second]
+            equal += mass[same].sum()
+            matched += mass.sum() if same.all() else _best_matching(first, second, mass)
+    return Evidence(equal, matched, foreground, compared)
+
+
+def _best_matching(first: Ints, second: Ints, mass: Floats) -> float:
+    from scipy.optimize import linear_sum_assignment  # slow to import, and binary masks never need it
+
+    (row, rows), (column, columns) = numbered(first), numbered(second)
+    table = np.zeros((len(rows), len(columns)))
+    table[row, column] = mass
+    return float(table[linear_sum_assignment(table, maximize=True)].sum())
+
+
+def is_binary(sample: Iterable[Evidence]) -> bool:
+    return all(len(image.foreground) < 2 for image in sample)
+
+
+def decide_kind(sample: list[Evidence]) -> tuple[str, str]:
+    """The kind and the reason for it. Where the sample is ambiguous, an error asks for the kind."""
+    if is_binary(sample):
+        return "classes", "the masks are binary"
+    if not any(image.compared for image in sample):
+        return "classes", "only one expert marks anything, so the values are kept"
+    ask = "Give the kind: 'classes' if an id means the same to every expert, 'segments' if ids are arbitrary."
+    matched = sum(image.matched for image in sample)
+    if not matched:
+        raise InputError(f"no two experts mark the same pixel, so their ids can't be compared. {ask}")
+    ratio = sum(image.equal for image in sample) / matched
+    reason = f"the experts' ids agree {ratio:.0%} as often as under their best matching"
+    if SEGMENTS_UP_TO < ratio < CLASSES_FROM:
+        raise InputError(f"{reason}, which could mean either kind of mask. {ask}")
+    return "classes" if ratio >= CLASSES_FROM else "segments", reason

@@ -1,0 +1,52 @@
+"""Cells: the connected regions on which every mask is constant. Methods see an image only as this table."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from consensus_dask.core.components import components
+from consensus_dask.core.tables import distinct_rows, examples, totals
+from consensus_dask.core.types import Floats, Ints
+from consensus_dask.segmentation.runs import Runs
+from consensus_dask.solver.graph import contract
+
+
+class Cells(NamedTuple):
+    """Cells in order of their first pixel, and their borders in sorted order, however the image was read.
+
+    Attributes:
+        values: Rows × masks: the distinct combinations of labels, in order of their first pixel.
+        row: Each cell's row of `values`.
+        area: Each cell's number of pixels.
+        ends: The pairs of cells that touch.
+        faces: The number of pixel faces that each pair shares.
+    """
+
+    values: Ints
+    row: Ints
+    area: Floats
+    ends: Ints
+    faces: Floats
+
+
+def find_cells(runs: Runs, connected: bool) -> tuple[Cells, Ints]:
+    """The cells and each run's cell. Classes need no geometry: unless `connected`, a cell is all that has one row."""
+    length = runs.length.astype(np.float64)
+    if not connected:
+        cell, values = distinct_rows(runs.values)
+        return Cells(values, np.arange(len(values)), totals(cell, length), np.empty((0, 2), np.int64), np.empty(0)), cell
+    cell, count, ends, faces = runs.connect()
+    row, values = distinct_rows(runs.values.take(examples(cell, count), axis=0))
+    return Cells(values, row, totals(cell, length), *borders(ends, faces, cell, count)), cell
+
+
+def borders(ends: Ints, faces: Floats, region: Ints, count: int) -> tuple[Ints, Floats]:
+    """The pairs of regions that touch, sorted, and the faces that they share."""
+    graph = contract(ends, faces, region, count)
+    order = np.argsort(graph.ends[:, 0] * count + graph.ends[:, 1], kind="stable")
+    return graph.ends.take(order, axis=0), graph.weights[order]
+
+
+def pieces(cells: Cells, labels: Ints) -> tuple[Ints, int]:
+    """The connected pieces of a labelling of the cells, and their number."""
+    return components(len(labels), cells.ends, labels[cells.ends[:, 0]] == labels[cells.ends[:, 1]])

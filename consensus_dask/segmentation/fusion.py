@@ -1,0 +1,65 @@
+"""What fusing one image gives."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from consensus_dask.core.types import Floats, Ints
+from consensus_dask.model.atoms import Atoms
+
+TWO_EXPERTS = "Two experts alone can't be ranked: nothing tells which of them is right."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fusion:
+    """The consensus of one image's masks.
+
+    Attributes:
+        labels: The consensus, in the masks' shape: a NumPy array, or a Dask array where the image was fused in tiles.
+        confidence: For each pixel, the share of the experts who saw it that agree with the consensus there.
+        experts: A row an expert, in the input's order: `reliability`, `fineness`, the method's own parameters, and
+            agreement with the other experts (`object_f1` or `dice`).
+        kind: "segments" or "classes".
+        method: The method that was used.
+        dispute: One less the mean confidence, over the pixels that any expert marks.
+        gap: The widest gap that an integer program was left with, as a share of its bound.
+        converged: Whether EM came to rest.
+        classes: For classes, their values in rising order.
+        confusion: For classes, experts × true classes × said classes: the chance of each answer.
+    """
+
+    labels: Any
+    confidence: Any
+    experts: pd.DataFrame
+    kind: str
+    method: str
+    dispute: float
+    gap: float = 0.0
+    converged: bool = True
+    classes: Ints | None = None
+    confusion: Floats | None = None
+
+    @property
+    def optimal(self) -> bool:
+        """Whether every integer program was solved with a proof. The median's search from there proves nothing."""
+        return self.gap == 0
+
+    def __repr__(self) -> str:
+        shape = " × ".join(map(str, self.labels.shape))
+        lines = [f"Fusion of {len(self.experts)} masks of {shape} ({self.kind}, {self.method}), dispute {self.dispute:.3f}"]
+        lines += [] if self.optimal else [f"Not proven optimal: a gap of {self.gap:.2%} is left."]
+        lines += [] if self.converged else ["EM did not converge."]
+        lines += [self.experts.round(3).to_string(max_rows=20)]
+        return "\n".join(lines + [TWO_EXPERTS] * (len(self.experts) == 2))
+
+
+def experts_table(atoms: Atoms, scores: dict[str, Floats], names: list[object]) -> pd.DataFrame:
+    rows = atoms.in_input_order(np.stack(list(scores.values()), axis=1))
+    return pd.DataFrame(rows, pd.Index(names, name="expert", tupleize_cols=False), pd.Index(list(scores), object))
+
+
+def dispute(atoms: Atoms, said: Ints, mass: Floats, confidence: Floats) -> float:
+    marked = mass * np.append(atoms.marked, False)[said].any(axis=1)
+    return float((marked * (1 - confidence)).sum() / max(marked.sum(), 1))

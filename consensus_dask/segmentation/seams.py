@@ -1,0 +1,76 @@
+"""The cells of an image from the cells of its tiles."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from consensus_dask.core.components import components
+from consensus_dask.core.tables import distinct_rows, examples, numbered, totals
+from consensus_dask.core.types import Array, Floats, Ints
+from consensus_dask.segmentation.cells import Cells, borders, find_cells
+from consensus_dask.segmentation.runs import Runs, find_runs
+from consensus_dask.solver import make_graph
+
+Place = tuple[int, ...]
+
+
+class Tile(NamedTuple):
+    """A tile's cells; the flat index in the image of each one's first pixel; and the cells on each axis's two sides."""
+
+    cells: Cells
+    first: Ints
+    sides: list[tuple[Runs, Runs]]
+
+
+def survey(blocks: Sequence[Array], names: Sequence[str], corner: Place, shape: Place, connected: bool) -> Tile:
+    runs = find_runs(blocks, names)
+    cells, cell = find_cells(runs, connected)
+    inside = np.unravel_index(runs.start[examples(cell, len(cells.row))], runs.shape)
+    first = np.ravel_multi_index([index + offset for index, offset in zip(inside, corner, strict=True)], shape)
+    if not connected:
+        return Tile(cells, first, [])
+    painted = runs.paint(cell.astype(np.int32))
+    sides = [[find_runs([painted.take(end, axis).ravel()], names[:1]) for end in (0, -1)] for axis in range(len(shape))]
+    return Tile(cells, first, [(low, high) for low, high in sides])
+
+
+def stitch(tiles: dict[Place, Tile], connected: bool) -> tuple[Cells, dict[Place, Ints]]:
+    """Exactly the cells that the whole image has, and for each tile what its cells have become. Empties `tiles`."""
+    counts = [len(tile.first) for tile in tiles.values()]
+    offset = dict(zip(tiles, np.cumsum(counts) - counts, strict=True))
+    order = np.argsort(np.concatenate([tile.first for tile in tiles.values()]), kind="stable")
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order))
+    values, row = _rows([tile.cells for tile in tiles.values()], order)
+    area = np.concatenate([tile.cells.area for tile in tiles.values()])[order]
+    ends, faces = _contacts(tiles, offset, rank)
+    cell, count = components(len(row), ends, row[ends[:, 0]] == row[ends[:, 1]]) if connected else (row, len(values))
+    cells = Cells(values, row[examples(cell, count)], totals(cell, area), *borders(ends, faces, cell, count))
+    return cells, dict(zip(offset, np.split(cell[rank], np.cumsum(counts)[:-1]), strict=True))
+
+
+def _rows(parts: list[Cells], order: Ints) -> tuple[Ints, Ints]:
+    """The distinct rows of all tiles by first pixel, and the row of each cell in `order`."""
+    shared, values = distinct_rows(np.concatenate([cells.values for cells in parts]))
+    starts = np.cumsum([0] + [len(cells.values) for cells in parts])
+    row, old = numbered(np.concatenate([shared[cells.row + at] for cells, at in zip(parts, starts, strict=False)])[order])
+    return values[old], row
+
+
+def _contacts(tiles: dict[Place, Tile], offset: dict[Place, int], rank: Ints) -> tuple[Ints, Floats]:
+    """All pairs of cells that touch, within tiles and across seams. Tiles come in rising order, and are let go."""
+    ends, faces = [], []
+    for place in offset:
+        tile = tiles.pop(place)
+        ends.append(rank[tile.cells.ends + offset[place]])
+        faces.append(tile.cells.faces)
+        for axis, (_, side) in enumerate(tile.sides):
+            beyond = (*place[:axis], place[axis] + 1, *place[axis + 1 :])
+            if beyond in tiles:
+                facing, own = tiles[beyond].sides[axis][0], len(tile.first)
+                pairs = np.c_[side.paint(side.values[:, 0]), facing.paint(facing.values[:, 0] + own)]
+                seam = make_graph(own + len(tiles[beyond].first), pairs, np.ones(len(pairs)))
+                ends.append(rank[seam.ends + np.array([offset[place], offset[beyond] - own])])
+                faces.append(seam.weights.copy())
+    return np.concatenate(ends), np.concatenate(faces)

@@ -1,0 +1,89 @@
+"""Fusing segments, whose ids are arbitrary, on the table of cells."""
+
+import numpy as np
+
+from consensus_dask.core.tables import contingency, numbered, prevailing, totals
+from consensus_dask.core.types import Array, Bools, Ints
+from consensus_dask.model import agreement, em
+from consensus_dask.model.atoms import NO_VOTE, Atoms, find_atoms
+from consensus_dask.model.classes import WHITES
+from consensus_dask.model.median import median
+from consensus_dask.model.objects import is_background, keep_ties
+from consensus_dask.options import Options
+from consensus_dask.segmentation.cells import Cells, pieces
+from consensus_dask.segmentation.fusion import Fusion, dispute, experts_table
+from consensus_dask.segmentation.speckle import without_specks
+from consensus_dask.segmentation.ultrapixels import find_ultrapixels
+from consensus_dask.solver import Budget, Spread
+
+
+def fuse_segments(cells: Cells, names: list[object], options: Options, spread: Spread) -> Fusion:
+    """A fusion with a label and a confidence for each cell. A column of values past the experts' is superpixels."""
+    superpixel = cells.values[cells.row, -1] if cells.values.shape[1] > len(names) else None
+    atoms, atom = segment_atoms(cells, len(names), options)
+    ultrapixels = find_ultrapixels(cells, atoms, atom, superpixel)
+    amus, budget = options.method == "amus", Budget.of(options.time_limit)
+    fit = em.fit(ultrapixels.ballot, ultrapixels.sizes, amus=amus, prior=options.prior, budget=budget, spread=spread)
+    labels, judged = fit.labels[ultrapixels.of_cell], fit.labels
+    if options.method == "median":
+        labels = keep_ties(atoms, median(atoms, prevailing(atom, labels, cells.area)))[atom]
+        labels = without_specks(cells, atoms.said, atom, labels)
+        judged = prevailing(ultrapixels.of_cell, labels, cells.area)
+    parts = contingency(atom, labels, cells.area)
+    said, voted = atoms.said[parts.first], (atoms.said != NO_VOTE).any(axis=1)[parts.first]
+    background = is_background(atoms, said, parts.mass, parts.second)[parts.second]
+    segment = np.where(background, 0, parts.second + 1)
+    confidence = agreement.confidence(atoms, said, parts.mass, segment)
+    named = _named(segment, voted, options)
+    if options.method == "median":
+        ids = np.append(atoms.value, options.ignore or 0)[said]
+        if (ids == ids[:, :1]).all():  # all experts give the same partition with the same ids, which are worth keeping
+            named = _narrowed(ids[:, 0])
+    scores = em.rates(ultrapixels.ballot, judged) | {"object_f1": agreement.object_f1(atoms)}
+    return Fusion(
+        named[parts.pair],
+        confidence.astype(np.float32)[parts.pair],
+        experts_table(atoms, scores, names),
+        "segments",
+        str(options.method),
+        dispute(atoms, said, parts.mass, confidence),
+        fit.gap,
+        fit.converged,
+    )
+
+
+def segment_atoms(cells: Cells, experts: int, options: Options) -> tuple[Atoms, Ints]:
+    """The atoms and each cell's atom. The objects of a binary mask are its connected pieces."""
+    values = cells.values[:, :experts]
+    atoms, atom = find_atoms(values, totals(cells.row, cells.area), options.background, options.ignore)
+    alike = len(set(atoms.value[atoms.marked].tolist())) == 1
+    binary = {column: value for column, value in atoms.sole_foregrounds().items() if alike or value in WHITES}
+    if not binary:
+        return atoms, atom[cells.row]
+    values = values[cells.row]
+    for column, value in binary.items():
+        mask = values[:, atoms.expert[column]]
+        piece = pieces(cells, mask)[0][mask == value]
+        mask[mask == value] = value if piece.min() == piece.max() else _ids(piece, options)
+    return find_atoms(values, cells.area, options.background, options.ignore)
+
+
+def _named(segment: Ints, voted: Bools, options: Options) -> Array:
+    """Objects counted from 1. Segment 0 gets the background value, and what nobody saw the value to ignore."""
+    named = np.where(voted, options.background or 0, options.ignore or 0)
+    chosen = voted & (segment > 0)
+    named[chosen] = _ids(segment[chosen], options)
+    return _narrowed(named)
+
+
+def _ids(labels: Ints, options: Options) -> Ints:
+    """Ids from 1 in order of first appearance, passing over the values that have a meaning."""
+    ids = numbered(labels)[0] + 1
+    for reserved in sorted(value for value in (options.background, options.ignore) if value and value > 0):
+        ids += ids >= reserved
+    return ids
+
+
+def _narrowed(labels: Ints) -> Array:
+    narrow = labels.astype(np.int32)
+    return narrow if (narrow == labels).all() else labels

@@ -1,0 +1,42 @@
+"""Removing the specks that a pixel-exact consensus has where outlines cross."""
+
+import numpy as np
+
+from consensus_dask.core.tables import contingency, heaviest, totals
+from consensus_dask.core.types import Ints
+from consensus_dask.model.atoms import NO_VOTE
+from consensus_dask.segmentation.cells import Cells, borders, pieces
+
+SPECK_AREA = 40
+REAL_SHARE = 0.3
+
+
+def without_specks(cells: Cells, said: Ints, atom: Ints, labels: Ints) -> Ints:
+    """Give each speck the label of the piece with which it shares its longest border, other specks aside.
+
+    A small piece is real, and stays, where half of the experts drew a connected region that it makes up much of.
+    """
+    piece, count = pieces(cells, labels)
+    speck = totals(piece, cells.area) < SPECK_AREA
+    small = np.flatnonzero(speck[piece])
+    if not len(small):
+        return labels
+    voters, support = np.zeros(count), np.zeros(count)
+    for groups in said.T:
+        group = groups[atom]
+        region, seen = pieces(cells, group)[0], small[group[small] != NO_VOTE]
+        table = contingency(piece[seen], region[seen], cells.area[seen])
+        voters += totals(table.first, table.mass, count) > 0
+        support += totals(table.first, table.mass >= REAL_SHARE * totals(region, cells.area)[table.second], count) > 0
+    speck &= 2 * support < voters
+    ends, faces = borders(cells.ends, cells.faces, piece, count)
+    inner, outer, faces = ends.T.ravel(), ends[:, ::-1].T.ravel(), np.r_[faces, faces]
+    label = np.empty(count, np.int64)
+    label[piece] = labels
+    while len(shore := np.flatnonzero(speck[inner] & ~speck[outer])):
+        best = heaviest(inner[shore], faces[shore], count)
+        best = shore[best[best >= 0]]
+        label[inner[best]], speck[inner[best]] = label[outer[best]], False
+        waiting = speck[inner]
+        inner, outer, faces = inner[waiting], outer[waiting], faces[waiting]
+    return label[piece]

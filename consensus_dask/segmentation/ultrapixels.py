@@ -1,0 +1,32 @@
+"""Ultrapixels: neighbouring superpixels on which all experts agree, merged. They are the nodes that EM partitions."""
+
+from typing import NamedTuple
+
+from consensus_dask.core.tables import distinct_rows, examples, numbered, totals
+from consensus_dask.core.types import Floats, Ints
+from consensus_dask.model.atoms import Atoms, majority
+from consensus_dask.model.em import Ballot
+from consensus_dask.segmentation.cells import Cells, borders, pieces
+from consensus_dask.segmentation.speckle import without_specks
+from consensus_dask.segmentation.superpixels import from_masks
+
+
+class Ultrapixels(NamedTuple):
+    """Each cell's ultrapixel; the votes on each two that touch; and the summed area of the two."""
+
+    of_cell: Ints
+    ballot: Ballot
+    sizes: Floats
+
+
+def find_ultrapixels(cells: Cells, atoms: Atoms, atom: Ints, superpixel: Ints | None) -> Ultrapixels:
+    """`atom` and `superpixel` are given for each cell. With no superpixels, they come from the masks."""
+    if superpixel is None:
+        rows, row = atoms.said, without_specks(cells, atoms.said, atom, atom[from_masks(cells, atoms.said, atom)])
+    else:
+        superpixel = numbered(superpixel)[0]
+        row, rows = distinct_rows(majority(atoms, atoms.said[atom], cells.area, superpixel))
+        row = row[superpixel]
+    ultrapixel, count = pieces(cells, row)
+    ballot = Ballot.of(rows[row[examples(ultrapixel, count)]], borders(cells.ends, cells.faces, ultrapixel, count)[0])
+    return Ultrapixels(ultrapixel, ballot, totals(ultrapixel, cells.area)[ballot.ends].sum(axis=1))
