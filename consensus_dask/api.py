@@ -4,7 +4,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from consensus_dask.jobs.spread import on_workers
+from consensus_dask.jobs.spread import on_workers, tiled
 from consensus_dask.options import Options, checked_time_limit
 from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.segmentation.image import Masks, fuse_masks
@@ -43,12 +43,7 @@ def fuse(
         [[1, 1, 2, 2, 0]]
     """
     options = Options(kind, method, prior, background, ignore, time_limit).checked(superpixels is not None)
-    given = Masks.of(masks, superpixels)
-    if any(hasattr(array, "chunks") for array in given.arrays):
-        from consensus_dask.jobs.tiles import TiledMasks  # dask.array is slow to import
-
-        given = TiledMasks(given.arrays, given.sources, given.experts)
-    return fuse_masks(given, options, on_workers)
+    return fuse_masks(tiled(Masks.of(masks, superpixels)), options, on_workers)
 
 
 def solve(edges: ArrayLike, weights: ArrayLike, *, n: int | None = None, time_limit: float | None = None) -> Solution:

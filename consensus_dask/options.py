@@ -35,7 +35,9 @@ class Options:
                 raise InputError(f"only the method 'fbes' has a prior; {method!r} has none")
             method, prior = "fbes", float(prior)
         if method is not None and kind not in (None, KIND_OF[method]):
-            raise InputError(f"the method {method!r} fuses {KIND_OF[method]}; for {kind} use one of {METHODS[str(kind)]}")
+            raise InputError(
+                f"the method {method!r} fuses {KIND_OF[method]}; for {kind} use one of {METHODS[str(kind)]}"
+            )
         kind = KIND_OF[method] if method else kind or ("segments" if superpixels else None)
         if superpixels and kind == "classes":
             raise InputError("superpixels apply to segments, not to classes")

@@ -19,12 +19,20 @@ def kernel(function: Function) -> Function:
     """Compile a function on its first call, and keep the result on disk where some folder is writable."""
     compiled: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     chosen = _settings.CACHE_DIR
-    root = Path(chosen or Path(__file__).parents[1] / "__pycache__")
-    _settings.CACHE_DIR = str(root / _fingerprint(function.__module__))
+    _settings.CACHE_DIR = str(_cache_root() / _fingerprint(function.__module__))
     with suppress(RuntimeError):  # nowhere to write, as in a read-only pod
         compiled.enable_caching()
     _settings.CACHE_DIR = chosen
     return cast(Function, compiled)
+
+
+def has_compiled() -> bool:
+    """Whether any kernel is on disk yet."""
+    return any(_cache_root().glob("*/*/*.nbc"))
+
+
+def _cache_root() -> Path:
+    return Path(_settings.CACHE_DIR or Path(__file__).parents[1] / "__pycache__")
 
 
 @cache

@@ -5,20 +5,31 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from consensus_dask.segmentation.image import Masks
 from consensus_dask.solver import in_place
+
+
+def in_task() -> bool:
+    return "distributed" in sys.modules and hasattr(sys.modules["distributed.worker"].thread_state, "key")
 
 
 def current_client() -> Any:
     """The caller's client, or None. A task gets None too: waiting there for other tasks could block every worker."""
-    if "distributed" not in sys.modules:  # no client can exist, and the import is slow
+    if "distributed" not in sys.modules or in_task():  # without the module no client exists, and the import is slow
         return None
-    from distributed import default_client
-    from distributed.worker import thread_state
-
     try:
-        return None if hasattr(thread_state, "key") else default_client()
+        return sys.modules["distributed"].default_client()
     except ValueError:
         return None
+
+
+def tiled(masks: Masks) -> Masks:
+    """Chunked masks as tiles on the workers; others as they are."""
+    if not masks.chunked:
+        return masks
+    from consensus_dask.jobs.tiles import TiledMasks  # dask.array is slow to import
+
+    return TiledMasks(masks.arrays, masks.sources, masks.experts)
 
 
 def on_workers(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

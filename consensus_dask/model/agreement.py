@@ -49,4 +49,6 @@ def share(part: Array, whole: Array, otherwise: float) -> Floats:
 
 def pair_rates(total: Floats, cells: Floats, groups: Floats, segments: Floats) -> tuple[Floats, Floats]:
     """Theta 0 and theta 1 over all pairs of items, from the summed squares of a count table and of its two margins."""
-    return share(total**2 - groups - segments + cells, total**2 - segments, 1.0), share(cells - total, segments - total, 1.0)
+    return share(total**2 - groups - segments + cells, total**2 - segments, 1.0), share(
+        cells - total, segments - total, 1.0
+    )

@@ -17,7 +17,7 @@ WHITES = frozenset({1, 255, 65535})
 
 
 class Classes:
-    """The experts' votes as class numbers. An atom's candidates are the classes that it got votes for, and no others."""
+    """The experts' votes as class numbers. An atom's candidates are only the classes that it got votes for."""
 
     def __init__(self, atoms: Atoms) -> None:
         self.atoms, (self.values, first, self.of_group) = atoms, np.unique(atoms.value, True, True)
@@ -88,7 +88,9 @@ def scores(classes: Classes, labels: Ints) -> dict[str, Floats]:
     """Each expert against the consensus, and by Dice against the others."""
     counts, marked, experts = classes.counts_against(labels), classes.marked, classes.atoms.experts
     sizes = counts.sum(axis=1), counts.sum(axis=2)
-    theta0, theta1 = pair_rates(counts.sum(axis=(1, 2)), *((x**2).reshape(experts, -1).sum(1) for x in (counts, *sizes)))
+    theta0, theta1 = pair_rates(
+        counts.sum(axis=(1, 2)), *((x**2).reshape(experts, -1).sum(1) for x in (counts, *sizes))
+    )
     return {
         "reliability": mean_dice(counts, marked),
         "fineness": theta0 - theta1,

@@ -36,7 +36,9 @@ def median(atoms: Atoms, start: Ints) -> Ints:
             block = np.arange(len(segment)) if step == "atoms" else segment.copy()
             founds = np.zeros(block.max() + 1, bool)
         moved = segment.copy()
-        while (moves := _move_blocks(said, atoms.mass, weight, atoms.experts, block, founds, moved, slots)) == TABLE_FULL:
+        while (
+            moves := _move_blocks(said, atoms.mass, weight, atoms.experts, block, founds, moved, slots)
+        ) == TABLE_FULL:
             moved, slots = segment.copy(), 2 * slots
         segment, calm = (numbered(moved)[0], 0) if moves else (segment, calm + 1)
         if calm == len(steps):

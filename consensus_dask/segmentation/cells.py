@@ -34,7 +34,9 @@ def find_cells(runs: Runs, connected: bool) -> tuple[Cells, Ints]:
     length = runs.length.astype(np.float64)
     if not connected:
         cell, values = distinct_rows(runs.values)
-        return Cells(values, np.arange(len(values)), totals(cell, length), np.empty((0, 2), np.int64), np.empty(0)), cell
+        return Cells(
+            values, np.arange(len(values)), totals(cell, length), np.empty((0, 2), np.int64), np.empty(0)
+        ), cell
     cell, count, ends, faces = runs.connect()
     row, values = distinct_rows(runs.values.take(examples(cell, count), axis=0))
     return Cells(values, row, totals(cell, length), *borders(ends, faces, cell, count)), cell

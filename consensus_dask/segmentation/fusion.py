@@ -48,7 +48,9 @@ class Fusion:
 
     def __repr__(self) -> str:
         shape = " × ".join(map(str, self.labels.shape))
-        lines = [f"Fusion of {len(self.experts)} masks of {shape} ({self.kind}, {self.method}), dispute {self.dispute:.3f}"]
+        lines = [
+            f"Fusion of {len(self.experts)} masks of {shape} ({self.kind}, {self.method}), dispute {self.dispute:.3f}"
+        ]
         lines += [] if self.optimal else [f"Not proven optimal: a gap of {self.gap:.2%} is left."]
         lines += [] if self.converged else ["EM did not converge."]
         lines += [self.experts.round(3).to_string(max_rows=20)]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from consensus_dask.core.types import Array
+from consensus_dask.core.views import Layer
 from consensus_dask.errors import InputError
 from consensus_dask.model.kind import Evidence, decide_kind, evidence, is_binary
 from consensus_dask.options import Options
@@ -46,13 +47,15 @@ class Masks:
         if isinstance(masks, str | bytes) or not np.iterable(masks):
             raise InputError(f"masks must be arrays, one an expert, not {masks!r}; for files, use fuse_corpus")
         if hasattr(masks, "chunks") and not hasattr(masks, "dask"):
-            import dask.array
-
-            masks = dask.array.from_array(masks, masks.chunks, name=False)  # iterating a stored stack would load it
+            masks = [Layer(masks, (expert,)) for expert in range(masks.shape[0])]
         named = dict(masks) if isinstance(masks, Mapping) else dict(enumerate(masks))
         sources = [f"mask {name!r}" for name in named] + ["superpixels"] * (superpixels is not None)
         arrays = zip([*named.values(), superpixels], sources, strict=False)
         return cls([_as_array(array, source) for array, source in arrays], sources, list(named))
+
+    @property
+    def chunked(self) -> bool:
+        return any(hasattr(array, "chunks") for array in self.arrays)
 
     def cells(self, connected: bool) -> tuple[Cells, Paint]:
         runs = find_runs([np.asarray(array) for array in self.arrays], self.sources)

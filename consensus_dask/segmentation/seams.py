@@ -54,7 +54,9 @@ def _rows(parts: list[Cells], order: Ints) -> tuple[Ints, Ints]:
     """The distinct rows of all tiles by first pixel, and the row of each cell in `order`."""
     shared, values = distinct_rows(np.concatenate([cells.values for cells in parts]))
     starts = np.cumsum([0] + [len(cells.values) for cells in parts])
-    row, old = numbered(np.concatenate([shared[cells.row + at] for cells, at in zip(parts, starts, strict=False)])[order])
+    row, old = numbered(
+        np.concatenate([shared[cells.row + at] for cells, at in zip(parts, starts, strict=False)])[order]
+    )
     return values[old], row
 
 

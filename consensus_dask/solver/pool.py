@@ -55,7 +55,9 @@ class Pool:
 
 
 @kernel
-def _project(start: Ints, edges: Ints, need: Floats, prices: Floats, spare: Floats, give: Floats, broken: Floats) -> None:
+def _project(
+    start: Ints, edges: Ints, need: Floats, prices: Floats, spare: Floats, give: Floats, broken: Floats
+) -> None:
     """One proximal step from `broken`, by Hildreth's method: each cut in turn sets the price at which it just holds."""
     for _ in range(SWEEPS):
         for cut in range(len(need)):

@@ -86,9 +86,7 @@ def _solve(graph: Graph, budget: Budget, spread: Spread, start: Ints | None) -> 
     return positive_pieces(graph, labels)[0][node], sum((gap for _, gap, _ in results), 0.0)
 
 
-def _split(
-    graph: Graph, labels: Ints, component: Ints, gaps: Floats, budget: Budget
-) -> tuple[list[Ints], list[Task]]:
+def _split(graph: Graph, labels: Ints, component: Ints, gaps: Floats, budget: Budget) -> tuple[list[Ints], list[Task]]:
     """The nodes and the task of each open component, largest first, with the budget shared by size."""
     owner = component[graph.ends[:, 0]]
     inside = np.flatnonzero(owner == component[graph.ends[:, 1]])

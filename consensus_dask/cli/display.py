@@ -1,0 +1,124 @@
+"""What the commands print. Names come from users' files, so nothing is read as markup or as a terminal's command."""
+
+import json
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+import pandas as pd
+from rich import progress as bars
+from rich.console import Console
+
+from consensus_dask.core.jit import has_compiled
+from consensus_dask.io.results import Results
+from consensus_dask.jobs.evaluate import Evaluation
+from consensus_dask.jobs.images import Progress
+from consensus_dask.segmentation.fusion import TWO_EXPERTS
+
+LISTED, LISTED_FAILURES, LISTED_EXPERTS = 5, 20, 40
+CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+HEADINGS = {"pri": "PRI", "voi": "VoI", "gce": "GCE", "bde": "BDE", "dice": "Dice", "object_f1": "object F1"}
+
+
+def say(text: str) -> None:
+    click.echo(CONTROLS.sub("?", text))
+
+
+def announce(images: int, place: str) -> None:
+    say(f"Fusing {_count(images, 'image')} on {place}.")
+    if not has_compiled():
+        say("This first run also compiles the numerical code, which takes about 20 s. Later runs reuse it.")
+
+
+@contextmanager
+def progress_bar(title: str, total: int) -> Iterator[Progress]:
+    """A bar on a terminal; in a log, a line for each tenth of a large corpus."""
+    if not sys.stderr.isatty():
+
+        def log(done: int, _: int) -> None:
+            if total >= 1_000 and 10 * done // total > 10 * (done - 1) // total:
+                click.echo(f"{title}: {done:,} of {total:,}", err=True)
+
+        yield log
+        return
+    columns = title, bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn()
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done, _: bar.update(task, completed=done)
+
+
+def summary(results: Results, counts: Counter[str], out: str, seconds: float) -> None:
+    rest = {"skipped": "already finished", "failed": "failed"}
+    others = "".join(f", {counts[key]:,} {words}" for key, words in rest.items() if counts[key])
+    say(f"Fused {_count(counts['fused'], 'image')}{others}, in {seconds:.1f} s. The results are in {out}.")
+    if counts["left out"]:
+        say(f"The input no longer has {_count(counts['left out'], 'image')}: such results are kept, but left out.")
+    if len(results):
+        _experts(results)
+        _images(results.images, results.options["kind"])
+    _failures(results.failures)
+
+
+def _experts(results: Results) -> None:
+    if not results.pooled:
+        say("\nThe experts are not the same from image to image, so each image has its own table of them.")
+        return
+    table = results.experts.filter(["reliability", "fineness", "dice", "object_f1", "images"]).rename(columns=HEADINGS)
+    table = table.sort_values("reliability", ascending=False, kind="stable").rename_axis(index=None, columns="Experts")
+    say("\n" + table.to_string(float_format="{:.3f}".format, na_rep="-", max_rows=LISTED_EXPERTS))
+    if results.images["experts"].max() == 2:
+        say(TWO_EXPERTS)
+
+
+def _images(images: pd.DataFrame, kind: str) -> None:
+    say(
+        "\nMost disputed: "
+        + _first([f"{name} ({value:.3f})" for name, value in images["dispute"].head(LISTED).items()])
+    )
+    gaps = images["gap"][~images["optimal"]].sort_values(ascending=False)
+    if len(gaps):
+        unproven = _first([f"{name} (gap {100 * gap:.2g}%)" for name, gap in gaps.items()])
+        say(f"Not proven optimal, {_count(len(gaps), 'image')}: {unproven}. --time-limit allows a longer search.")
+    elif kind == "segments":
+        say("Every integer program was solved to proven optimality.")
+    if restless := images.index[~images["converged"]].tolist():
+        say(f"EM did not converge on {_count(len(restless), 'image')}: {_first(restless)}.")
+
+
+def _failures(failures: dict[str, str]) -> None:
+    if failures:
+        say(f"\n{_count(len(failures), 'image')} failed:")
+    for name, cause in list(failures.items())[:LISTED_FAILURES]:
+        say(f"  {name}: {cause}")
+    if len(failures) > LISTED_FAILURES:
+        say(f"  and {len(failures) - LISTED_FAILURES:,} more")
+
+
+def evaluation(results: Results, scored: Evaluation) -> None:
+    against = "the reference" if "experts" in scored.table.index else "the experts"
+    rows = {"pairs": "experts' pairs", "consensus": f"consensus ({results.options['method']})"}
+    if scored.images:
+        say(f"Means over {scored.images:,} of the store's {_count(len(results), 'image')}, against {against}:\n")
+        table = scored.table.rename(index=rows, columns=HEADINGS).rename_axis(None)
+        say(table.to_string(float_format="{:.4f}".format, na_rep="-", col_space=8))
+        say("\nLower is better for VoI, GCE and BDE, and higher for the rest.")
+    if not results.finished:
+        say("The run that made this store has not finished.")
+    _failures(scored.failures)
+
+
+def evaluation_as_json(results: Results, scored: Evaluation) -> None:
+    rows = json.loads(scored.table.to_json(orient="index", double_precision=15))
+    about = {"method": results.options["method"], "images": scored.images, "finished": results.finished}
+    click.echo(json.dumps(about | rows | {"failures": scored.failures}, indent=2))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _first(names: list[str]) -> str:
+    return ", ".join(names[:LISTED]) + (", ..." if len(names) > LISTED else "")

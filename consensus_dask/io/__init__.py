@@ -1,0 +1,1 @@
+"""Finding and reading inputs, and the Zarr store."""

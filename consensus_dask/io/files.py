@@ -1,0 +1,72 @@
+"""Files by path or fsspec URL."""
+
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from fsspec.core import url_to_fs
+
+from consensus_dask.errors import InputError
+
+PARTIAL = ".partial"  # the suffix of a file that is still being written; Zarr uses the same
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """The path in the form that means the same on every worker."""
+    text = os.fspath(path).removeprefix("file://")
+    if "://" not in text:
+        return Path(os.path.abspath(Path(text).expanduser())).as_posix()  # noqa: PTH100 - links must stay as they are
+    if urlsplit(text).password:
+        raise InputError("a URL must not hold a password, since it is recorded in the store: use the environment")
+    return text.rstrip("/")
+
+
+def system(url: str) -> Any:
+    return url_to_fs(url if "://" in url else "/")[0]
+
+
+def children(url: str) -> list[str]:
+    """The names in a folder, sorted. What is not a folder has none."""
+    try:
+        if "://" not in url:
+            return sorted(os.listdir(url or "/"))  # noqa: PTH208 - many times quicker than pathlib or fsspec
+        files, path = url_to_fs(url)
+        entries = {entry.rstrip("/") for entry in files.ls(path, detail=False, refresh=True)} - {path.rstrip("/")}
+        return sorted(entry.rpartition("/")[2] for entry in entries)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def read(url: str) -> bytes:
+    return bytes(system(url).cat_file(url)) if "://" in url else Path(url).read_bytes()
+
+
+def write(url: str, content: bytes) -> None:
+    """All or nothing: a reader sees the old file or the new one, whenever the writer dies."""
+    if "://" in url:
+        system(url).pipe_file(url, content)
+        return
+    partial = Path(f"{url}.{uuid.uuid4().hex}{PARTIAL}")
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        partial.write_bytes(content)
+        partial.replace(url)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove(url: str) -> None:
+    """Remove a file or a folder, if it is there."""
+    if (files := system(url)).exists(url):
+        files.rm(url, recursive=True)
+
+
+def signature(url: str) -> list[str]:
+    """What changes when a file, or any file in a folder, does."""
+    files = system(url)
+    info = files.info(os.path.realpath(url) if "://" not in url else url)
+    infos = files.find(info["name"], detail=True).values() if info["type"] == "directory" else [info]
+    marks = [("name", "size", "ETag") if "ETag" in info else ("name", "size", "mtime", "created") for info in infos]
+    return [str(info.get(mark)) for info, chosen in zip(infos, marks, strict=True) for mark in chosen]

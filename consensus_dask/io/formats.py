@@ -1,0 +1,153 @@
+"""A reader for each file format. Each imports its library on first use, so a run pays only for the formats it has."""
+
+import gzip
+import math
+from collections.abc import Callable
+from io import BytesIO
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from consensus_dask.core.types import Array, Floats
+from consensus_dask.core.views import Layer
+from consensus_dask.errors import InputError
+from consensus_dask.io import files
+
+MOST_PIXELS = 2**31  # for a file that is read whole
+TILED_FROM = 2**25  # pixels; a larger Zarr array is left on disk
+COLOUR = 2**24  # a colour's label is this plus 0xRRGGBB; a grey's is its level
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
+
+
+class Mask(NamedTuple):
+    """`affine` takes voxel indices to millimetres, in formats that have one."""
+
+    array: Any
+    affine: Floats | None = None
+
+
+def suffix_of(url: str) -> str:
+    name = url.rpartition("/")[2].lower()
+    double = [suffix for suffix in (".nii.gz", ".ome.zarr") if name.endswith(suffix)]
+    return double[0] if double else name[name.rindex(".") :] if "." in name else ""
+
+
+def read_file(url: str) -> list[Mask]:
+    """The masks in a file. Whatever goes wrong is reported with the file's name."""
+    suffix = suffix_of(url)
+    if suffix in (".jpg", ".jpeg"):
+        raise InputError(f"{url} is a JPEG, and lossy files blur labels: save masks as PNG")
+    if suffix not in READERS and not files.system(url).isdir(url):
+        raise InputError(f"{url} is in no format that masks are read from: {', '.join(READERS)}")
+    try:
+        return READERS.get(suffix, _zarr)(url)
+    except Exception as error:  # a damaged file can make a library raise anything
+        raise InputError(f"{url} can't be read: {error or type(error).__name__}") from error
+
+
+def read_photo(url: str) -> Array:
+    from PIL import Image
+
+    try:
+        photo = Image.open(BytesIO(files.read(url)))
+        return np.asarray(photo.convert("RGB") if photo.mode in ("P", "LA", "CMYK") else photo)
+    except OSError as error:
+        raise InputError(f"{url} can't be read: {error}") from error
+
+
+def _png(url: str) -> list[Mask]:
+    from PIL.PngImagePlugin import PngImageFile  # unlike Image.open, it takes an honest large mask for no bomb
+
+    image = PngImageFile(BytesIO(files.read(url)))
+    _check_size(image.size)
+    pixels = np.asarray(image.convert({"1": "L", "LA": "RGBA"}[image.mode]) if image.mode in ("1", "LA") else image)
+    return [Mask(_from_colours(pixels) if pixels.ndim == 3 else pixels)]
+
+
+def _tiff(url: str) -> list[Mask]:
+    from tifffile import TiffFile
+
+    with TiffFile(BytesIO(files.read(url))) as tiff:
+        series = tiff.series[0]
+        if series.keyframe.compression in (6, 7):
+            raise InputError("it is compressed as JPEG, and lossy files blur labels")
+        planes = tiff.series if all(s.shape == series.shape for s in tiff.series) and series.ndim == 2 else [series]
+        _check_size((len(planes), *series.shape))
+        pixels = np.stack([plane.asarray() for plane in planes]) if len(planes) > 1 else series.asarray()
+        if series.axes.endswith("S") and pixels.dtype == np.uint8 and pixels.shape[-1] in (3, 4):
+            pixels = _from_colours(pixels)
+    return [Mask(pixels * np.uint8(255) if pixels.dtype == bool else pixels)]
+
+
+def _nifti(url: str) -> list[Mask]:
+    import nibabel
+
+    stream: Any = BytesIO(files.read(url))
+    stream = gzip.GzipFile(fileobj=stream) if url.lower().endswith(".gz") else stream
+    second = nibabel.Nifti2Header.may_contain_header(stream.read(nibabel.Nifti2Header.sizeof_hdr))
+    stream.seek(0)
+    image: Any = (nibabel.Nifti2Image if second else nibabel.Nifti1Image).from_stream(stream)
+    _check_size(image.shape)
+    voxels = np.asarray(image.dataobj)
+    stream.read(1)  # gzip checks its sum only at the end
+    return [Mask(voxels.reshape(voxels.shape[:3]) if math.prod(voxels.shape[3:]) == 1 else voxels, image.affine)]
+
+
+def _npy(url: str) -> list[Mask]:
+    return [Mask(np.load(BytesIO(files.read(url)), allow_pickle=False))]
+
+
+def _bsds(url: str) -> list[Mask]:
+    from scipy.io import loadmat
+
+    content = loadmat(BytesIO(files.read(url)), variable_names=["groundTruth"])
+    if "groundTruth" not in content:
+        raise InputError("it has no groundTruth cell, as BSDS files do")
+    return [Mask(expert["Segmentation"][0, 0]) for expert in content["groundTruth"].ravel()]
+
+
+def _zarr(url: str) -> list[Mask]:
+    import zarr
+
+    array: Any = zarr.open(url, mode="r")
+    if isinstance(array, zarr.Group):
+        attributes: Any = array.attrs.get("ome", array.attrs)
+        if "multiscales" not in attributes:
+            raise InputError("it is a Zarr group, but not an OME-Zarr image: name an array in it")
+        array = array[attributes["multiscales"][0]["datasets"][0]["path"]]
+    single = 0
+    while array.ndim - single > 2 and array.shape[single] == 1:  # OME's axes of time, channel and depth
+        single += 1
+    layer = Layer(array, (0,) * single)
+    return [Mask(layer if math.prod(array.shape) > TILED_FROM else layer[...])]
+
+
+def _from_colours(pixels: Array) -> Array:
+    """Each colour is a label that is the same in every file, and a grey equals its level. Transparent is 0."""
+    red, green, blue = pixels[..., 0], pixels[..., 1], pixels[..., 2]
+    grey = (red == green) & (green == blue)
+    clear = pixels[..., 3] < 128 if pixels.shape[-1] == 4 else np.False_
+    if clear.any():
+        grey &= red > 0  # black on a transparent ground is a label
+    elif grey.all():
+        return red
+    colour = COLOUR | red.astype(np.uint32) << 16 | green.astype(np.uint32) << 8 | blue
+    return np.where(clear, 0, np.where(grey, red, colour))
+
+
+def _check_size(shape: tuple[int, ...]) -> None:
+    if math.prod(map(int, shape)) > MOST_PIXELS:
+        raise InputError(f"it declares the shape {shape}, too large to read whole; as Zarr it would be fused in tiles")
+
+
+READERS: dict[str, Callable[[str], list[Mask]]] = {
+    ".png": _png,
+    ".tif": _tiff,
+    ".tiff": _tiff,
+    ".nii": _nifti,
+    ".nii.gz": _nifti,
+    ".npy": _npy,
+    ".mat": _bsds,
+    ".zarr": _zarr,
+    ".ome.zarr": _zarr,
+}

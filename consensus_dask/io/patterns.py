@@ -1,0 +1,65 @@
+"""Patterns such as masks/{expert}/{image}.png, and the files that they match."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from consensus_dask.errors import InputError
+from consensus_dask.io import files
+
+TOKEN = re.compile(r"(\{[^{}/]*\}|\*)")
+LITTER = re.compile(r"\..*|thumbs\.db|desktop\.ini|__MACOSX|zarr\.json", re.IGNORECASE)
+# In a name such as scan_01_ann, the image gets all that is in doubt.
+FIELDS = {"{image}": "(?P<image>.+)", "{expert}": "(?P<expert>.+?)", "*": "(.*)"}
+
+
+class Match(NamedTuple):
+    """A file, the names that the pattern's fields took, and what each of its stars stood for."""
+
+    url: str
+    image: str | None = None
+    expert: str | None = None
+    stars: tuple[str, ...] = ()
+
+
+def folded(name: str) -> str:
+    """The same for names that differ only in case, or in how an accent is encoded."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def is_pattern(text: str) -> bool:
+    return any(token in FIELDS for token in TOKEN.findall(text))
+
+
+def matches(pattern: str) -> Iterator[Match]:
+    """The files that an absolute pattern matches, in sorted order. Case is ignored from its first field on."""
+    parts = pattern.split("/")
+    first = next(index for index, part in enumerate(parts) if is_pattern(part))
+    for token in TOKEN.findall("/".join(parts[first:])):
+        if token not in FIELDS:
+            raise InputError(f"{pattern} has the field {token}, but the only fields are {{expert}} and {{image}}")
+    return _walk(Match("/".join(parts[:first])), [_regex(part) for part in parts[first:]])
+
+
+def _regex(part: str) -> re.Pattern[str]:
+    pieces: list[str] = []
+    for token in TOKEN.split(unicodedata.normalize("NFC", part)):
+        repeated = token in ("{image}", "{expert}") and FIELDS[token] in pieces
+        pieces.append(f"(?P={token[1:-1]})" if repeated else FIELDS.get(token, re.escape(token)))
+    return re.compile("".join(pieces), re.IGNORECASE | re.DOTALL)
+
+
+def _walk(found: Match, levels: list[re.Pattern[str]]) -> Iterator[Match]:
+    if not levels:
+        yield found
+        return
+    level = levels[0]
+    stars = [group for group in range(1, level.groups + 1) if group not in level.groupindex.values()]
+    for name in files.children(found.url):
+        if (match := level.fullmatch(unicodedata.normalize("NFC", name))) and not LITTER.fullmatch(name):
+            fields = match.groupdict()
+            if all(folded(getattr(found, field) or text) == folded(text) for field, text in fields.items()):
+                image, expert = found.image or fields.get("image"), found.expert or fields.get("expert")
+                deeper = Match(f"{found.url}/{name}", image, expert, found.stars + tuple(match[g] for g in stars))
+                yield from _walk(deeper, levels[1:])

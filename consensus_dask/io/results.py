@@ -1,0 +1,179 @@
+"""A corpus's results: writing one image's, and reading them all."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import zarr
+
+from consensus_dask.core.types import Floats
+from consensus_dask.errors import InputError
+from consensus_dask.io import files, ome
+from consensus_dask.io.corpus import Image, MaskFile, Pathlike
+from consensus_dask.io.formats import TILED_FROM
+from consensus_dask.io.store import Record, Store
+from consensus_dask.segmentation.fusion import Fusion
+
+
+def save_fusion(store: Store, image: Image, stamp: str, fusion: Fusion, affine: Floats | None) -> None:
+    record = _inputs(image) | {
+        "stamp": stamp,
+        "dtype": fusion.labels.dtype.name,
+        "affine": None if affine is None else affine.tolist(),
+        "experts": fusion.experts.index.tolist(),
+        "scores": dict(zip(fusion.experts.columns, fusion.experts.to_numpy().T.tolist(), strict=True)),
+        "classes": None if fusion.classes is None else fusion.classes.tolist(),
+        **{field: getattr(fusion, field) for field in ("dispute", "optimal", "gap", "converged")},
+    }
+    contents = None
+    if isinstance(fusion.labels, np.ndarray):
+        memory: dict[str, Any] = {}
+        ome.write_arrays(memory, fusion)
+        contents = {key: buffer.to_bytes() for key, buffer in memory.items() if key != "zarr.json"}
+    else:
+        store.reopen(image.name)
+        ome.write_arrays(store.folder(image.name), fusion)
+    store.commit(record, contents, ome.metadata(image.name, fusion.labels.shape, affine))
+
+
+def save_failure(store: Store, image: Image, cause: str) -> None:
+    store.commit(_inputs(image) | {"error": cause}, {})
+
+
+def _inputs(image: Image) -> Record:
+    masks = [mask._asdict() for mask in image.masks]
+    return {"name": image.name, "masks": masks, "superpixels": image.superpixels, "photo": image.photo}
+
+
+def image_of(record: Record) -> Image:
+    """The inputs that a record was made from."""
+    masks = tuple(MaskFile(**mask) for mask in record["masks"])
+    return Image(record["name"], masks, record["superpixels"], record["photo"])
+
+
+class Results(Mapping[str, Fusion]):
+    """A mapping from each finished image's name to its `Fusion`, which is read when it is asked for.
+
+    Attributes:
+        options: What the corpus was fused with, including the kind that was decided.
+        finished: Whether the last run came to its end.
+        pooled: Whether an expert's name means the same person in every image.
+    """
+
+    def __init__(self, store: Store) -> None:
+        header = store.header()
+        if header is None:
+            exists = files.system(store.url).exists(store.url)
+            raise InputError(
+                f"{store.url} {'is not a store that consensus-dask wrote' if exists else 'does not exist'}"
+            )
+        if "options" not in header:
+            raise InputError(f"{store.url} holds no results: a run was stopped as it began, so start it again")
+        self.store, self.header, self._left_out = store, header, set(header["left_out"])
+        self.options: dict[str, Any] = header["options"]
+        self.finished: bool = header["finished"]
+        self.pooled: bool = not header["slots"]
+
+    def __getitem__(self, name: str) -> Fusion:
+        record = self._record(name)
+        if record is None or "error" in record:
+            raise KeyError(name if record is None else f"{name} failed: {record['error']}")
+        folder, classes = self.store.folder(name), record["classes"]
+        scores = pd.DataFrame(record["scores"], pd.Index(record["experts"], name="expert"))
+        confusion = (
+            stored_array(f"{folder}/confusion")
+            if classes
+            else None
+            if classes is None
+            else np.empty((len(scores), 0, 0))
+        )
+        return Fusion(
+            stored_array(f"{folder}/0").view(record["dtype"]),
+            stored_array(f"{folder}/confidence"),
+            scores,
+            *(self.options[option] for option in ("kind", "method")),
+            *(record[field] for field in ("dispute", "gap", "converged")),
+            classes=None if classes is None else np.array(classes, np.int64),
+            confusion=confusion,
+        )
+
+    def __contains__(self, name: object) -> bool:
+        return "stamp" in (self._record(name) or {})
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self.images.index))
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __repr__(self) -> str:
+        state = "" if self.finished else ", unfinished"
+        counts = f"{len(self):,} images by {self.options['method']}, {len(self.failures):,} failed"
+        return f"<Results {self.store.url}: {counts}{state}>"
+
+    @cached_property
+    def images(self) -> pd.DataFrame:
+        """A row an image, most disputed first: `dispute`, its number of `experts`, `optimal`, `gap` and `converged`."""
+        table = pd.DataFrame(self._scan[0], columns=["image", "dispute", "experts", "optimal", "gap", "converged"])
+        return table.sort_values(["dispute", "image"], ascending=[False, True]).set_index("image")
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """Every image's table of experts, one below the other."""
+        rows, columns = self._scan[1:3]
+        return pd.DataFrame(rows, columns=["image", "expert", *columns]).set_index(["image", "expert"])
+
+    @cached_property
+    def experts(self) -> pd.DataFrame:
+        """A row an expert, with mean scores and the number of `images`; or `scores`, where names are not pooled.
+
+        An image with one expert says nothing of that expert, and is left out of the means.
+        """
+        if not self.pooled:
+            return self.scores
+        compared = self.scores.groupby("image").transform("size") > 1
+        counts = self.scores.groupby("expert").size()
+        return self.scores[compared].groupby("expert").mean().reindex(counts.index).assign(images=counts)
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The cause for each image that failed."""
+        return self._scan[3]
+
+    def _record(self, name: object) -> Record | None:
+        record = self.store.record(name) if isinstance(name, str) and name not in self._left_out else None
+        return record if record and record["name"] == name else None
+
+    @cached_property
+    def _scan(self) -> tuple[list[Any], list[Any], list[str], dict[str, str]]:
+        images, scores, columns, failures = [], [], [], {}
+        for record in self.store.records():
+            if (name := record["name"]) in self._left_out:
+                continue
+            if "error" in record:
+                failures[name] = record["error"]
+                continue
+            experts, columns = record["experts"], list(record["scores"])
+            images.append(
+                (name, record["dispute"], len(experts), record["optimal"], record["gap"], record["converged"])
+            )
+            scores += [(name, *row) for row in zip(experts, *record["scores"].values(), strict=True)]
+        return images, scores, columns, failures
+
+
+def stored_array(url: str) -> Any:
+    """A NumPy array, or a Dask array where it is large."""
+    array = zarr.open_array(url, mode="r")
+    if math.prod(array.shape) <= TILED_FROM:
+        return array[...]
+    import dask.array as da
+
+    return da.from_array(array, array.chunks, name=False)
+
+
+def open_results(out: Pathlike) -> Results:
+    """Open what `fuse_corpus` or the command `fuse` wrote. An image too large for memory comes as Dask arrays."""
+    return Results(Store(files.absolute(out)))

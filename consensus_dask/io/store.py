@@ -1,0 +1,122 @@
+"""The store's layout, and the order of writes that lets a run die at any moment. docs/store.md describes both."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from consensus_dask.errors import InputError
+from consensus_dask.io import files
+
+FORMAT = 1
+OURS = "consensus_dask"  # the attribute under which a group holds our header or record
+UNSAFE = re.compile(r"[^\w .+-]|^[._ ]|[. ]$|\.(?=json$)")
+HALF_WRITTEN = re.compile(rf"zarr\.json\.\w+{re.escape(files.PARTIAL)}")
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Store:
+    url: str
+
+    def header(self) -> Record | None:
+        """What the run was given, or None where the path is not a store of ours."""
+        header = _read(self.url)
+        if header is not None and header["format"] > FORMAT:
+            raise InputError(f"{self.url} has format {header['format']}, which needs a later consensus-dask")
+        return header
+
+    def is_vacant(self) -> bool:
+        """Whether there is nothing here but, at most, the first write of a run that died."""
+        return all(map(HALF_WRITTEN.fullmatch, files.children(self.url))) and not files.system(self.url).isfile(
+            self.url
+        )
+
+    def begin(self, header: Record, fresh: bool) -> None:
+        """Write the header. A fresh start first removes the results, while the header says that there are none."""
+        if fresh:
+            _write(self.url, {OURS: {"format": FORMAT}})
+            files.remove(f"{self.url}/images")
+        _write(f"{self.url}/images", {})
+        _write(self.url, {OURS: {"format": FORMAT, **header}})
+        for folder in (self.url, f"{self.url}/images"):
+            for name in filter(HALF_WRITTEN.fullmatch, files.children(folder)):
+                files.remove(f"{folder}/{name}")
+
+    def folder(self, name: str) -> str:
+        """An image's group. What a path or Zarr would read as more than text is percent-encoded."""
+        return f"{self.url}/images/" + UNSAFE.sub(lambda c: "%" + c[0].encode(errors="surrogateescape").hex("%"), name)
+
+    def record(self, name: str) -> Record | None:
+        """An image's record. It is written last, so an image that has one is whole."""
+        return _read(self.folder(name))
+
+    def records(self) -> Iterator[Record]:
+        for key in files.children(f"{self.url}/images"):
+            if (record := _read(f"{self.url}/images/{key}")) is not None:
+                yield record
+
+    def others(self, names: Iterable[str]) -> list[str]:
+        """The images in the store that are not among these."""
+        folders = {f"{self.url}/images/{key}" for key in files.children(f"{self.url}/images")}
+        return [
+            record["name"] for folder in sorted(folders - set(map(self.folder, names))) if (record := _read(folder))
+        ]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second run off a store on a file system. The lock goes with the process, however that ends."""
+        if "://" in self.url or sys.platform == "win32":
+            yield
+            return
+        import fcntl
+
+        Path(self.url).mkdir(parents=True, exist_ok=True)
+        folder = os.open(self.url, os.O_RDONLY)
+        try:
+            with suppress(OSError):  # some network file systems have no locks
+                try:
+                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise InputError(f"another run is writing to {self.url}") from None
+            yield
+        finally:
+            os.close(folder)
+
+    def reopen(self, name: str) -> None:
+        """Remove an image's record and then its arrays."""
+        files.remove(f"{self.folder(name)}/zarr.json")
+        files.remove(self.folder(name))
+
+    def commit(self, record: Record, contents: dict[str, bytes] | None, ome: Record | None = None) -> None:
+        """Write an image's files, unless they are None for being there already, and then its record.
+
+        A file that belongs to the result is replaced but never removed, so a task may run twice, even at once.
+        """
+        folder = self.folder(record["name"])
+        if contents is not None:
+            system = files.system(folder)
+            stale = [path.removeprefix(system._strip_protocol(folder) + "/") for path in system.find(folder)]
+            for key in sorted(set(stale) - set(contents), key="zarr.json".__ne__):
+                files.remove(f"{folder}/{key}")
+            for key, content in contents.items():
+                files.write(f"{folder}/{key}", content)
+        _write(folder, {OURS: record} | ({"ome": ome} if ome else {}))
+
+
+def _read(group: str) -> Record | None:
+    try:
+        record: Record = json.loads(files.read(f"{group}/zarr.json"))["attributes"][OURS]
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+    return record
+
+
+def _write(group: str, attributes: Record) -> None:
+    metadata = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    files.write(f"{group}/zarr.json", json.dumps(metadata, allow_nan=False).encode())

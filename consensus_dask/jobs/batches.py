@@ -1,0 +1,66 @@
+"""A function over many images, in batches on the workers, with a bounded number of tasks in flight."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+from consensus_dask.jobs.spread import current_client
+
+Item = TypeVar("Item")
+LARGEST_BATCH, TASKS_PER_THREAD, LEAST_IN_FLIGHT = 32, 3, 8
+
+
+class WorkerDied:
+    """The outcome for an item that killed its worker every time, even when it ran alone."""
+
+
+def in_batches(function: Callable[[Item], Any], items: Sequence[Item]) -> Iterator[tuple[Item, Any]]:
+    """Each item with its outcome, as they finish. Without a client, they run here in turn."""
+    client = current_client()
+    if client is None:
+        yield from ((item, function(item)) for item in items)
+        return
+    suspects: list[Item] = []
+    yield from _run(client, function, deque(items), suspects)
+    # Dask blames every task that a dying worker held, so each suspect gets a last run with no other beside it.
+    for item in suspects:
+        guilty: list[Item] = []
+        yield from _run(client, function, deque([item]), guilty)
+        yield from ((item, WorkerDied()) for item in guilty)
+
+
+def _run(
+    client: Any, function: Callable[[Item], Any], waiting: deque[Item], suspects: list[Item]
+) -> Iterator[tuple[Item, Any]]:
+    from distributed import KilledWorker, as_completed
+
+    running, batches = as_completed(loop=client.loop), dict[Any, list[Item]]()
+
+    def submit(batch: list[Item]) -> None:
+        future = client.submit(partial(_each, function, batch), pure=False)
+        batches[future] = batch
+        running.add(future)
+
+    try:
+        while waiting or batches:
+            room = max(TASKS_PER_THREAD * sum(client.nthreads().values()), LEAST_IN_FLIGHT)
+            while waiting and len(batches) < room:
+                size = min(
+                    len(waiting) // (2 * room) + 1, LARGEST_BATCH
+                )  # smaller towards the end, so all finish together
+                submit([waiting.popleft() for _ in range(size)])
+            for future in running.next_batch():
+                batch = batches.pop(future)
+                try:
+                    yield from zip(batch, future.result(), strict=True)
+                except KilledWorker:
+                    for item in batch:
+                        submit([item]) if len(batch) > 1 else suspects.append(item)
+    finally:
+        if batches and client.status == "running":
+            client.cancel(list(batches))
+
+
+def _each(function: Callable[[Item], Any], batch: list[Item]) -> list[Any]:
+    return [function(item) for item in batch]

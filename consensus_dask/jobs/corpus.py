@@ -1,0 +1,145 @@
+"""Fusing a whole corpus into a store, and resuming."""
+
+import json
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from consensus_dask.errors import InputError
+from consensus_dask.io import files
+from consensus_dask.io.corpus import Image, Inputs, Pathlike, find_corpus
+from consensus_dask.io.masks import read_image
+from consensus_dask.io.results import Results, save_failure, save_fusion
+from consensus_dask.io.store import Record, Store
+from consensus_dask.jobs.images import Failure, Progress, for_each_image, ready
+from consensus_dask.jobs.spread import on_workers
+from consensus_dask.options import Options
+from consensus_dask.segmentation.image import Clues, find_clues, fuse_masks, settle_kind
+
+SAMPLE = 24  # images that decide the kind
+
+
+def fuse_corpus(
+    source: Pathlike,
+    out: Pathlike,
+    *,
+    kind: str | None = None,
+    method: str | None = None,
+    superpixels: Pathlike | None = None,
+    images: Pathlike | None = None,
+    prior: float | None = None,
+    background: int | None = 0,
+    ignore: int | None = None,
+    time_limit: float | None = None,
+    exclude: str | Iterable[str] = (),
+    slots: bool = False,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Results:
+    """Fuse every image of a corpus into a Zarr store, on the caller's Dask client or else in this process.
+
+    The same call again resumes. A bad image fails alone: it is listed in `.failures`, with a warning.
+
+    Args:
+        source: A folder of BSDS `.mat` files, or a pattern such as "masks/{expert}/{image}.png".
+        out: The store.
+        kind, method, prior, background, ignore: As for `fuse`. The kind is decided once, from a sample.
+        superpixels: A folder or pattern of files named after the images, or "slic" to make them from `images`.
+        images: A folder or pattern of the photographs.
+        time_limit: As for `fuse`, for each image.
+        exclude: Names of experts or images to leave out; `*` stands for any text.
+        slots: Whether the experts' names are only slots, such as "reading1", so that scores are not pooled by name.
+        overwrite: Start afresh, replacing the results in the store.
+        progress: Called with the number of images done and the number of all.
+    """
+    options = Options(kind, method, prior, background, ignore, time_limit)
+    job = CorpusJob(Inputs.of(source, superpixels, images, exclude), out, options, slots, overwrite)
+    job.run(progress)
+    results = Results(job.store)
+    for name, cause in list(results.failures.items())[:1]:
+        warnings.warn(f"{len(results.failures)} images failed (see .failures); {name}: {cause}", stacklevel=2)
+    return results
+
+
+class CorpusJob:
+    """Making one finds the inputs and checks the store, but reads no pixels and writes nothing."""
+
+    def __init__(self, inputs: Inputs, out: Pathlike, options: Options, slots: bool, overwrite: bool) -> None:
+        self.inputs, self.store = inputs, Store(files.absolute(out))
+        self.options, self.reason = options.checked(inputs.superpixels is not None), "as given"
+        self.images = find_corpus(inputs)
+        self.slots = slots or self.images[0].masks[0].expert is None
+        header = self.store.header()
+        if header is None and not self.store.is_vacant():
+            raise InputError(f"{self.store.url} exists and is not a consensus-dask store, so it is left as it is")
+        if any(mask.url.startswith(f"{self.store.url}/") for image in self.images for mask in image.masks):
+            raise InputError(f"{inputs.source} matches files inside the store {self.store.url}: choose another output")
+        self.fresh = overwrite or header is None or "options" not in header
+        if header is not None and not self.fresh:
+            self._resume(header)
+
+    def _resume(self, header: Record) -> None:
+        if self.options.kind is None:
+            self.options, self.reason = self.options.of_kind(header["options"]["kind"]), header["reason"]
+        before, now = (given["inputs"] | given["options"] for given in (header, self._given()))
+        if changes := [f"{name} {before[name]!r}, not {now[name]!r}" for name in now if now[name] != before[name]]:
+            raise InputError(
+                f"{self.store.url} was made with {'; '.join(changes)}. "
+                "Choose another output, or replace its results with --overwrite."
+            )
+
+    def _given(self) -> Record:
+        options = asdict(self.options) | {"time_limit": self.options.time_limit and str(self.options.time_limit)}
+        given: Record = json.loads(json.dumps({"inputs": asdict(self.inputs), "options": options}))
+        return given
+
+    def settle_kind(self) -> None:
+        """Decide the kind from images spread over the corpus, unless it is known."""
+        if self.options.kind is not None:
+            return
+        compared = [image for image in self.images if len(image.masks) > 1] or self.images
+        spread = np.random.default_rng(0).permutation(len(compared))
+        outcomes: list[Any] = []
+        for start in range(0, len(spread), SAMPLE):  # past the first round only while all is empty or unreadable
+            sample = [compared[index] for index in spread[start : start + SAMPLE]]
+            outcomes += [outcome for _, outcome in for_each_image(partial(_clues, self.options), sample)]
+            if any(isinstance(outcome, Clues) and outcome.ids.foreground for outcome in outcomes):
+                break
+        if not (clues := [outcome for outcome in outcomes if isinstance(outcome, Clues)]):
+            raise InputError(f"no image can be read; for one, {min(outcome.cause for outcome in outcomes)}")
+        self.options, self.reason = settle_kind(clues, self.options)
+
+    def run(self, progress: Progress | None) -> Counter[str]:
+        """Count the images that were "fused", "skipped" as finished, "failed", and "left out" for want of inputs."""
+        self.settle_kind()
+        with self.store.locked():
+            left_out = [] if self.fresh else self.store.others(image.name for image in self.images)
+            header = self._given() | {"version": version("consensus-dask"), "reason": self.reason, "slots": self.slots}
+            header |= {"images": len(self.images), "left_out": left_out}
+            self.store.begin(header | {"finished": False}, self.fresh)
+            counts = Counter({"left out": len(left_out)})
+            for image, outcome in for_each_image(partial(_fuse, self.store, self.options), self.images, progress):
+                if isinstance(outcome, Failure):
+                    save_failure(self.store, image, outcome.cause)
+                counts["failed" if isinstance(outcome, Failure) else outcome] += 1
+            self.store.begin(header | {"finished": True}, fresh=False)
+        return counts
+
+
+def _clues(options: Options, image: Image) -> Clues:
+    return find_clues(ready(read_image(image._replace(superpixels=None))[0]), options)
+
+
+def _fuse(store: Store, options: Options, image: Image) -> str:
+    stamp = image.stamp()  # before the files are read, so that a change meanwhile shows next time
+    if (store.record(image.name) or {}).get("stamp") == stamp:
+        return "skipped"
+    masks, affine = read_image(image)
+    save_fusion(store, image, stamp, fuse_masks(ready(masks), options, on_workers), affine)
+    return "fused"

@@ -1,0 +1,62 @@
+"""Work on each image of a corpus: on a worker where it fits, and from here in tiles where it does not."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any, NamedTuple
+
+from consensus_dask.errors import InputError
+from consensus_dask.io.corpus import Image
+from consensus_dask.jobs.batches import WorkerDied, in_batches
+from consensus_dask.jobs.spread import in_task, tiled
+from consensus_dask.segmentation.image import Masks
+
+Progress = Callable[[int, int], None]
+"""Called with the number of images done so far, and the number of all."""
+
+
+class Failure(NamedTuple):
+    cause: str
+
+
+class NeedsTiles(Exception):
+    """A task met an image that must be spread over the workers, which only the client can do."""
+
+
+def ready(masks: Masks) -> Masks:
+    """The masks in the form that can be worked on here."""
+    if masks.chunked and in_task():
+        raise NeedsTiles
+    return tiled(masks)
+
+
+def for_each_image(
+    work: Callable[[Image], Any], images: Sequence[Image], progress: Progress | None = None
+) -> Iterator[tuple[Image, Any]]:
+    """Each image with what `work` returned, or with a Failure. An error of the storage stops them all."""
+    for done, (image, outcome) in enumerate(in_batches(partial(_attempt, work), images), 1):
+        if outcome is NeedsTiles:
+            outcome = _attempt(work, image)
+        elif isinstance(outcome, WorkerDied):
+            outcome = Failure(f"its worker died each time, perhaps for lack of memory ({_listed(image)})")
+        yield image, outcome
+        if progress:
+            progress(done, len(images))
+
+
+def _attempt(work: Callable[[Image], Any], image: Image) -> Any:
+    try:
+        return work(image)
+    except NeedsTiles:
+        return NeedsTiles
+    except InputError as error:
+        named = any(url in str(error) for url in (*(mask.url for mask in image.masks), image.superpixels or "\0"))
+        return Failure(str(error) if named else f"{error} ({_listed(image)})")
+    except (OSError, CancelledError):
+        raise
+    except Exception as error:  # such as a damaged chunk, which shows only when a tile is read
+        return Failure(f"{type(error).__name__}: {error} ({_listed(image)})")
+
+
+def _listed(image: Image) -> str:
+    return ", ".join(mask.url for mask in image.masks)
