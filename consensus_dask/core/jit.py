@@ -17,7 +17,8 @@ _settings: Any = numba.config
 
 def kernel(function: Function) -> Function:
     """Compile a function on its first call, and keep the result on disk where some folder is writable."""
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled: Any = numba.njit(**options)(function)
     chosen = _settings.CACHE_DIR
     _settings.CACHE_DIR = str(_cache_root() / _fingerprint(function.__module__))
     with suppress(RuntimeError):  # nowhere to write, as in a read-only pod

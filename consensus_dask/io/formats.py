@@ -100,7 +100,8 @@ def _npy(url: str) -> list[Mask]:
 def _bsds(url: str) -> list[Mask]:
     from scipy.io import loadmat
 
-    content = loadmat(BytesIO(files.read(url)), variable_names=["groundTruth"])
+    stream: Any = BytesIO(files.read(url))
+    content = loadmat(stream, variable_names=["groundTruth"])
     if "groundTruth" not in content:
         raise InputError("it has no groundTruth cell, as BSDS files do")
     return [Mask(expert["Segmentation"][0, 0]) for expert in content["groundTruth"].ravel()]

@@ -9,7 +9,7 @@ import numpy as np
 from consensus_dask.core.types import Floats
 from consensus_dask.errors import InputError
 from consensus_dask.io.corpus import SLIC, Image, MaskFile
-from consensus_dask.io.formats import Mask, read_file, read_photo
+from consensus_dask.io.formats import read_file, read_photo
 from consensus_dask.segmentation.image import Masks
 from consensus_dask.segmentation.superpixels import superpixels
 
@@ -41,7 +41,9 @@ def read_masks(files: Iterable[MaskFile], affine: Floats | None = None) -> tuple
         for mask in masks:
             if affine is None and mask.affine is not None:
                 affine, grid = mask.affine, url
-            arrays.append(mask.array if affine is None or mask.affine is None else _on_grid(mask, affine, url, grid))
+            arrays.append(mask.array)
+            if affine is not None and mask.affine is not None:
+                arrays[-1] = _on_grid(mask.array, mask.affine, affine, url, grid)
             sources.append(url)
             experts.append(len(experts) if expert is None else expert)
     if arrays[0].ndim < 2:
@@ -49,18 +51,18 @@ def read_masks(files: Iterable[MaskFile], affine: Floats | None = None) -> tuple
     return Masks(arrays, sources, experts), affine
 
 
-def _on_grid(mask: Mask, affine: Floats, url: str, grid: str) -> Any:
+def _on_grid(voxels: Any, own: Floats, affine: Floats, url: str, grid: str) -> Any:
     """The voxels, with their axes flipped and swapped to lie as `affine` says."""
     from nibabel import orientations
 
-    if np.array_equal(mask.affine, affine):
-        return mask.array
-    shape = (*mask.array.shape, 1, 1)[:3]
-    to_grid = np.linalg.pinv(affine) @ mask.affine
+    if np.array_equal(own, affine):
+        return voxels
+    shape = (*voxels.shape, 1, 1)[:3]
+    to_grid = np.linalg.pinv(affine) @ own
     turn = orientations.io_orientation(to_grid)
     if not np.isnan(turn).any():
-        turned = orientations.apply_orientation(mask.array.reshape(shape), turn)
+        turned = orientations.apply_orientation(voxels.reshape(shape), turn)
         corners = np.array([(*corner, 1) for corner in product(*((0, size) for size in turned.shape))]).T
         if np.abs(to_grid @ orientations.inv_ornt_aff(turn, shape) @ corners - corners).max() <= MOST_SHIFT:
-            return turned[..., 0] if mask.array.ndim == 2 and turned.shape[2] == 1 else turned
+            return turned[..., 0] if voxels.ndim == 2 and turned.shape[2] == 1 else turned
     raise InputError(f"{url} lies on another grid than {grid}: their affines differ, so resample one to the other")

@@ -36,10 +36,11 @@ def matches(pattern: str) -> Iterator[Match]:
     """The files that an absolute pattern matches, in sorted order. Case is ignored from its first field on."""
     parts = pattern.split("/")
     first = next(index for index, part in enumerate(parts) if is_pattern(part))
-    for token in TOKEN.findall("/".join(parts[first:])):
+    folder = "/".join(parts[:first])
+    for token in TOKEN.findall("/".join(parts[first:]) if files.children(folder) else pattern):
         if token not in FIELDS:
             raise InputError(f"{pattern} has the field {token}, but the only fields are {{expert}} and {{image}}")
-    return _walk(Match("/".join(parts[:first])), [_regex(part) for part in parts[first:]])
+    return _walk(Match(folder), [_regex(part) for part in parts[first:]])
 
 
 def _regex(part: str) -> re.Pattern[str]:

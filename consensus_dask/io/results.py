@@ -94,8 +94,8 @@ class Results(Mapping[str, Fusion]):
             stored_array(f"{folder}/0").view(record["dtype"]),
             stored_array(f"{folder}/confidence"),
             scores,
-            *(self.options[option] for option in ("kind", "method")),
-            *(record[field] for field in ("dispute", "gap", "converged")),
+            **{option: self.options[option] for option in ("kind", "method")},
+            **{field: record[field] for field in ("dispute", "gap", "converged")},
             classes=None if classes is None else np.array(classes, np.int64),
             confusion=confusion,
         )

@@ -23,6 +23,7 @@ from consensus_dask.options import Options
 from consensus_dask.segmentation.image import Clues, find_clues, fuse_masks, settle_kind
 
 SAMPLE = 24  # images that decide the kind
+AS_GIVEN = "as given"
 
 
 def fuse_corpus(
@@ -72,7 +73,7 @@ class CorpusJob:
 
     def __init__(self, inputs: Inputs, out: Pathlike, options: Options, slots: bool, overwrite: bool) -> None:
         self.inputs, self.store = inputs, Store(files.absolute(out))
-        self.options, self.reason = options.checked(inputs.superpixels is not None), "as given"
+        self.options, self.reason = options.checked(inputs.superpixels is not None), AS_GIVEN
         self.images = find_corpus(inputs)
         self.slots = slots or self.images[0].masks[0].expert is None
         header = self.store.header()
@@ -80,15 +81,17 @@ class CorpusJob:
             raise InputError(f"{self.store.url} exists and is not a consensus-dask store, so it is left as it is")
         if any(mask.url.startswith(f"{self.store.url}/") for image in self.images for mask in image.masks):
             raise InputError(f"{inputs.source} matches files inside the store {self.store.url}: choose another output")
-        self.fresh = overwrite or header is None or "options" not in header
-        if header is not None and not self.fresh:
-            self._resume(header)
+        self.before = header if header and "options" in header and not overwrite else None
+        if self.before and self.options.kind is None and self.before["reason"] == AS_GIVEN:
+            self.options = self.options.of_kind(self.before["options"]["kind"])
+        self._check_unchanged()
 
-    def _resume(self, header: Record) -> None:
-        if self.options.kind is None:
-            self.options, self.reason = self.options.of_kind(header["options"]["kind"]), header["reason"]
-        before, now = (given["inputs"] | given["options"] for given in (header, self._given()))
-        if changes := [f"{name} {before[name]!r}, not {now[name]!r}" for name in now if now[name] != before[name]]:
+    def _check_unchanged(self) -> None:
+        if self.before is None:
+            return
+        before, now = (given["inputs"] | given["options"] for given in (self.before, self._given()))
+        names = [name for name in now if self.options.kind or name not in ("kind", "method")]
+        if changes := [f"{name} {before[name]!r}, not {now[name]!r}" for name in names if now[name] != before[name]]:
             raise InputError(
                 f"{self.store.url} was made with {'; '.join(changes)}. "
                 "Choose another output, or replace its results with --overwrite."
@@ -100,29 +103,30 @@ class CorpusJob:
         return given
 
     def settle_kind(self) -> None:
-        """Decide the kind from images spread over the corpus, unless it is known."""
+        """Decide the kind from images spread over the corpus. A resume decides again, since experts may have joined."""
         if self.options.kind is not None:
             return
-        compared = [image for image in self.images if len(image.masks) > 1] or self.images
-        spread = np.random.default_rng(0).permutation(len(compared))
+        shuffled = [self.images[index] for index in np.random.default_rng(0).permutation(len(self.images))]
+        shuffled.sort(key=lambda image: len(image.masks) < 2)
         outcomes: list[Any] = []
-        for start in range(0, len(spread), SAMPLE):  # past the first round only while all is empty or unreadable
-            sample = [compared[index] for index in spread[start : start + SAMPLE]]
+        for start in range(0, len(shuffled), SAMPLE):  # past the first round only while all is empty or unreadable
+            sample = shuffled[start : start + SAMPLE]
             outcomes += [outcome for _, outcome in for_each_image(partial(_clues, self.options), sample)]
             if any(isinstance(outcome, Clues) and outcome.ids.foreground for outcome in outcomes):
                 break
         if not (clues := [outcome for outcome in outcomes if isinstance(outcome, Clues)]):
             raise InputError(f"no image can be read; for one, {min(outcome.cause for outcome in outcomes)}")
         self.options, self.reason = settle_kind(clues, self.options)
+        self._check_unchanged()
 
     def run(self, progress: Progress | None) -> Counter[str]:
         """Count the images that were "fused", "skipped" as finished, "failed", and "left out" for want of inputs."""
         self.settle_kind()
         with self.store.locked():
-            left_out = [] if self.fresh else self.store.others(image.name for image in self.images)
+            left_out = self.store.others(image.name for image in self.images) if self.before else []
             header = self._given() | {"version": version("consensus-dask"), "reason": self.reason, "slots": self.slots}
             header |= {"images": len(self.images), "left_out": left_out}
-            self.store.begin(header | {"finished": False}, self.fresh)
+            self.store.begin(header | {"finished": False}, fresh=self.before is None)
             counts = Counter({"left out": len(left_out)})
             for image, outcome in for_each_image(partial(_fuse, self.store, self.options), self.images, progress):
                 if isinstance(outcome, Failure):

@@ -65,8 +65,8 @@ def _score(store: Store, options: Options, references: Image) -> list[dict[str, 
     masks = ready(Masks([*read.arrays, stored_array(f"{folder}/0")], [*read.sources, folder], [*read.experts, ""]))
     experts, consensus = range(len(record["experts"])), len(read.arrays)
     others = range(len(experts), consensus)
-    sets = {"experts": product(experts, others)} if others else {"pairs": combinations(experts, 2)}
-    sets["consensus"] = product([consensus], others or experts)
+    sets = {"experts": [*product(experts, others)]} if others else {"pairs": [*combinations(experts, 2)]}
+    sets["consensus"] = [*product([consensus], others or experts)]
     names = ["pri", "voi", "gce", *([] if masks.chunked else ["bde"]), EXTRA_SCORE[str(options.kind)]]
-    scores = compare(masks, [list(pairs) for pairs in sets.values()], names, options)
+    scores = compare(masks, list(sets.values()), names, options)
     return [{"row": name, **row} for name, row in zip(sets, scores, strict=True)]

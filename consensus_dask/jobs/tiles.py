@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.array.core import normalize_chunks
+from dask.base import compute
 from dask.delayed import delayed
 
 from consensus_dask.core.types import Array
@@ -39,7 +39,7 @@ class TiledMasks(Masks):
         blocks = {place: [grid[place] for grid in grids] for place in np.ndindex(grids[0].shape)}
         corners, shape = [np.cumsum((0, *sizes)).tolist() for sizes in self.chunks], lazy[0].shape
         tasks = [delayed(survey)(blocks[p], self.sources, _at(corners, p), shape, connected) for p in blocks]
-        cells, cells_of = stitch(dict(zip(blocks, dask.compute(*tasks), strict=True)), connected)
+        cells, cells_of = stitch(dict(zip(blocks, compute(*tasks), strict=True)), connected)
 
         def paint(labels: Array, confidence: Array) -> tuple[Any, Any]:
             images = np.empty((2, *grids[0].shape), object)

@@ -56,7 +56,9 @@ def fit(ballot: Ballot, sizes: Floats, *, amus: bool, prior: float | None, budge
     AMUS has one chance for both, and neither prior nor sizes.
     """
     theta, share = np.full((2, ballot.together.shape[1]), FIRST_THETA), 0.5 if prior is None else prior
-    labels, joined, gaps = None, None, []
+    labels: Ints | None = None
+    joined: Bools | None = None
+    gaps: list[float] = []
     for _ in range(MOST_ROUNDS):
         # einsum, unlike BLAS, sums in the same order on any number of threads
         odds = np.einsum("pe,e->p", ballot.together, np.log(theta[1] / (1 - theta[0])))

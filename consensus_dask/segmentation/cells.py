@@ -8,7 +8,7 @@ from consensus_dask.core.components import components
 from consensus_dask.core.tables import distinct_rows, examples, totals
 from consensus_dask.core.types import Floats, Ints
 from consensus_dask.segmentation.runs import Runs
-from consensus_dask.solver.graph import contract
+from consensus_dask.solver.graph import merge_edges
 
 
 class Cells(NamedTuple):
@@ -44,9 +44,9 @@ def find_cells(runs: Runs, connected: bool) -> tuple[Cells, Ints]:
 
 def borders(ends: Ints, faces: Floats, region: Ints, count: int) -> tuple[Ints, Floats]:
     """The pairs of regions that touch, sorted, and the faces that they share."""
-    graph = contract(ends, faces, region, count)
-    order = np.argsort(graph.ends[:, 0] * count + graph.ends[:, 1], kind="stable")
-    return graph.ends.take(order, axis=0), graph.weights[order]
+    ends, faces = merge_edges(ends, faces, region, count)
+    order = np.argsort(ends[:, 0] * count + ends[:, 1], kind="stable")
+    return ends.take(order, axis=0), faces[order]
 
 
 def pieces(cells: Cells, labels: Ints) -> tuple[Ints, int]:

@@ -59,7 +59,7 @@ class Fusion:
 
 def experts_table(atoms: Atoms, scores: dict[str, Floats], names: list[object]) -> pd.DataFrame:
     rows = atoms.in_input_order(np.stack(list(scores.values()), axis=1))
-    return pd.DataFrame(rows, pd.Index(names, name="expert", tupleize_cols=False), pd.Index(list(scores), object))
+    return pd.DataFrame(rows, pd.Index(names, name="expert", tupleize_cols=False), list(scores))
 
 
 def dispute(atoms: Atoms, said: Ints, mass: Floats, confidence: Floats) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Masks:
         if isinstance(masks, str | bytes) or not np.iterable(masks):
             raise InputError(f"masks must be arrays, one an expert, not {masks!r}; for files, use fuse_corpus")
         if hasattr(masks, "chunks") and not hasattr(masks, "dask"):
-            masks = [Layer(masks, (expert,)) for expert in range(masks.shape[0])]
+            masks = [Layer(masks, (expert,)) for expert in range(cast(Any, masks).shape[0])]
         named = dict(masks) if isinstance(masks, Mapping) else dict(enumerate(masks))
         sources = [f"mask {name!r}" for name in named] + ["superpixels"] * (superpixels is not None)
         arrays = zip([*named.values(), superpixels], sources, strict=False)
@@ -87,9 +87,9 @@ def find_clues(masks: Masks, options: Options) -> Clues:
             for axis in np.flatnonzero(np.array(array.shape) > 2):
                 for end in (0, -1):
                     side = np.rint(np.asarray(array[(slice(None),) * axis + (end,)]) * 1.0)
-                    plain = np.count_nonzero(side == options.background)
-                    background, marked = background + plain, marked + np.count_nonzero(side != options.ignore) - plain
-    return Clues(ids, (int(background), int(marked)))
+                    background += int((side == options.background).sum())
+                    marked += int(((side != options.background) & (side != options.ignore)).sum())
+    return Clues(ids, (background, marked))
 
 
 def settle_kind(sample: Sequence[Clues], options: Options) -> tuple[Options, str]:

@@ -10,7 +10,6 @@ from consensus_dask.core.tables import distinct_rows, examples, numbered, totals
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.segmentation.cells import Cells, borders, find_cells
 from consensus_dask.segmentation.runs import Runs, find_runs
-from consensus_dask.solver import make_graph
 
 Place = tuple[int, ...]
 
@@ -30,6 +29,8 @@ def survey(blocks: Sequence[Array], names: Sequence[str], corner: Place, shape: 
     first = np.ravel_multi_index([index + offset for index, offset in zip(inside, corner, strict=True)], shape)
     if not connected:
         return Tile(cells, first, [])
+    small = np.min_scalar_type(-3 * runs.start[-1])  # every tile's borders are held at once, so they must be small
+    cells = cells._replace(ends=cells.ends.astype(small), faces=cells.faces.astype(small))
     painted = runs.paint(cell.astype(np.int32))
     sides = [[find_runs([painted.take(end, axis).ravel()], names[:1]) for end in (0, -1)] for axis in range(len(shape))]
     return Tile(cells, first, [(low, high) for low, high in sides])
@@ -72,7 +73,8 @@ def _contacts(tiles: dict[Place, Tile], offset: dict[Place, int], rank: Ints) ->
             if beyond in tiles:
                 facing, own = tiles[beyond].sides[axis][0], len(tile.first)
                 pairs = np.c_[side.paint(side.values[:, 0]), facing.paint(facing.values[:, 0] + own)]
-                seam = make_graph(own + len(tiles[beyond].first), pairs, np.ones(len(pairs)))
-                ends.append(rank[seam.ends + np.array([offset[place], offset[beyond] - own])])
-                faces.append(seam.weights.copy())
-    return np.concatenate(ends), np.concatenate(faces)
+                both = own + len(tiles[beyond].first)
+                pairs, shared = borders(pairs, np.ones(len(pairs)), np.arange(both), both)
+                ends.append(rank[pairs + np.array([offset[place], offset[beyond] - own])])
+                faces.append(shared)
+    return np.concatenate(ends), np.concatenate(faces, dtype=np.float64)

@@ -61,11 +61,29 @@ def make_graph(n: int, ends: Ints, weights: Floats) -> Graph:
 
 @kernel
 def contract(ends: Ints, weights: Floats, group: Ints, n: int) -> Graph:
-    """The graph on `n` groups of nodes: parallel edges add up, and loops and zero weights go."""
+    """The graph on `n` groups of nodes."""
+    ends, weights = merge_edges(ends, weights, group, n)
+    start, neighbour, edge = np.empty(n + 1, np.int64), np.empty(ends.size, np.int64), np.empty(ends.size, np.int64)
+    start[:] = 0
+    for e in range(len(ends)):
+        start[ends[e, 0]] += 1
+        start[ends[e, 1]] += 1
+    for a in range(n):
+        start[a + 1] += start[a]
+    for e in range(len(ends) - 1, -1, -1):
+        for side in range(2):
+            a = ends[e, side]
+            start[a] -= 1
+            neighbour[start[a]], edge[start[a]] = ends[e, 1 - side], e
+    return Graph(n, ends, weights, start, neighbour, edge)
+
+
+@kernel
+def merge_edges(ends: Ints, weights: Floats, group: Ints, n: int) -> tuple[Ints, Floats]:
+    """The edges between `n` groups of nodes, by lower end: parallel edges add up, and loops and zero weights go."""
     # Chain the edges by their lower end, so that one node's parallel edges meet in `total`.
-    first, following = np.empty(n, np.int64), np.empty(len(ends), np.int64)
-    total, start = np.empty(n, np.float64), np.empty(n + 1, np.int64)
-    first[:], total[:], start[:] = -1, 0.0, 0
+    first, following, total = np.empty(n, np.int64), np.empty(len(ends), np.int64), np.empty(n, np.float64)
+    first[:], total[:] = -1, 0.0
     for e in range(len(ends) - 1, -1, -1):
         a, b = group[ends[e, 0]], group[ends[e, 1]]
         if a != b:
@@ -81,19 +99,9 @@ def contract(ends: Ints, weights: Floats, group: Ints, n: int) -> Graph:
             b = group[ends[e, 0]] + group[ends[e, 1]] - a
             if total[b] != 0:
                 new_ends[m, 0], new_ends[m, 1], new_weights[m], total[b] = a, b, total[b], 0.0
-                start[a] += 1
-                start[b] += 1
                 m += 1
             e = following[e]
-    for a in range(n):
-        start[a + 1] += start[a]
-    neighbour, edge = np.empty(2 * m, np.int64), np.empty(2 * m, np.int64)
-    for e in range(m - 1, -1, -1):
-        for side in range(2):
-            a = new_ends[e, side]
-            start[a] -= 1
-            neighbour[start[a]], edge[start[a]] = new_ends[e, 1 - side], e
-    return Graph(n, new_ends[:m], new_weights[:m], start, neighbour, edge)
+    return new_ends[:m], new_weights[:m]
 
 
 @kernel

@@ -74,7 +74,7 @@ class Subproblem:
         yield from self._programs(pool)
 
     def _projections(self, pool: Pool) -> Iterator[Relaxed]:
-        broken, gaps = self.broken * 1.0, []
+        broken, gaps = self.broken.astype(np.float64), list[float]()
         while _progressing(gaps):
             relaxed = pool.project(broken, self.budget)
             yield relaxed
@@ -91,7 +91,7 @@ class Subproblem:
     def _programs(self, pool: Pool) -> Iterator[Relaxed]:
         from consensus_dask.solver.program import Program  # most runs never load HiGHS
 
-        program, gaps, violated = Program(pool, self.loss), [], True
+        program, gaps, violated = Program(pool, self.loss), list[float](), True
         if not len(pool.need):
             self._separate(pool, np.zeros(len(pool.costs)))
         while violated and _progressing(gaps):
@@ -100,7 +100,7 @@ class Subproblem:
             violated = self._separate(pool, relaxed.broken)
             gaps.append(self.loss - self.bound)
         while True:
-            relaxed = program.branch(self.broken * 1.0, self.budget)
+            relaxed = program.branch(self.broken.astype(np.float64), self.budget)
             yield relaxed
             if not self._separate(pool, relaxed.broken):
                 return

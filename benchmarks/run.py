@@ -1,0 +1,21 @@
+"""Reproduce the figures in docs/benchmarks.md: python benchmarks/run.py DATA [NAME ...]"""
+
+import argparse
+from pathlib import Path
+
+from graphs import solver
+from huge import huge
+from masks import bsds, classes, corpus, objects
+
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (bsds, objects, classes, solver, corpus, huge)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the data folder, laid out as docs/benchmarks.md says")
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; all by default")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {min(unknown)}")
+    for name in arguments.names or BENCHMARKS:
+        print(f"\n{name}")
+        BENCHMARKS[name](arguments.data)

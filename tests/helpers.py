@@ -1,0 +1,83 @@
+"""Slow, obvious versions to test against, and small inputs."""
+
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from PIL import Image
+
+from consensus_dask.cli import main
+from consensus_dask.demo import generate
+
+COMMAND = str(Path(sys.executable).with_name("consensus-dask"))
+
+
+@cache
+def partitions(n):
+    """Every partition of n items, a row each."""
+    rows = [[]]
+    for _ in range(n):
+        rows = [[*row, label] for row in rows for label in range(max(row, default=-1) + 2)]
+    return np.array(rows, int)
+
+
+def best_objective(n, edges, weights):
+    labels = partitions(n)
+    return ((labels[:, edges[:, 0]] == labels[:, edges[:, 1]]) @ weights).max()
+
+
+def same_partition(a, b):
+    pairs = set(zip(np.ravel(a).tolist(), np.ravel(b).tolist(), strict=True))
+    return len(pairs) == len(np.unique(a)) == len(np.unique(b))
+
+
+def scaled(mask, factor=8):
+    return np.kron(np.atleast_2d(mask), np.ones((factor, factor), np.asarray(mask).dtype))
+
+
+def cells(seed=0):
+    """Five simulated experts' masks of touching cells."""
+    return list(generate(seed)[1].values())
+
+
+@st.composite
+def stacks(draw, experts=(1, 4), labels=3):
+    """Small 2D or 3D masks, of single pixels or of blocks."""
+    shape = draw(array_shapes(min_dims=2, max_dims=3, max_side=4))
+    masks = draw(
+        arrays(np.uint8, (draw(st.integers(*experts)), *shape), elements=st.integers(0, labels), fill=st.nothing())
+    )
+    factor = draw(st.sampled_from([1, 4]))
+    return masks.repeat(factor, -1).repeat(factor, -2)
+
+
+def save(path, mask, mode=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image = Image.fromarray(np.asarray(mask, getattr(mask, "dtype", np.uint8)))
+    (image.convert(mode) if mode else image).save(path)
+
+
+def write_corpus(folder, images=3):
+    for index in range(images):
+        for expert, mask in generate(index)[1].items():
+            save(folder / expert / f"{index}.png", mask)
+    return f"{folder}/{{expert}}/{{image}}.png"
+
+
+def contents(store):
+    return {path.relative_to(store).as_posix(): path.read_bytes() for path in store.rglob("*") if path.is_file()}
+
+
+def run(*arguments):
+    """The installed command, in a process of its own."""
+    return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300)
+
+
+def invoke(*arguments):
+    """The command in this process, where any traceback fails the test."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)

@@ -1,0 +1,123 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import cells, scaled, stacks
+from hypothesis import given
+from hypothesis import strategies as st
+
+import consensus_dask as cd
+
+METHODS = ["staple", "vote"]
+
+
+def noisy(accuracies, seed=0):
+    random = np.random.default_rng(seed)
+    truth = random.choice([0, 2, 7], (80, 80), p=[0.6, 0.3, 0.1])
+    wrong = random.choice([0, 2, 7], (len(accuracies), 80, 80))
+    return truth, np.where(random.random(wrong.shape) < np.reshape(accuracies, (-1, 1, 1)), truth, wrong)
+
+
+@given(stacks(), st.sampled_from([None, 3]))
+def test_the_vote_equals_counting_each_pixel(masks, ignore):
+    result = cd.fuse(masks, method="vote", ignore=ignore)
+    assert result.labels.dtype == masks.dtype
+    for pixel in np.ndindex(masks.shape[1:]):
+        counts = Counter(mask[pixel].item() for mask in masks if mask[pixel] != ignore)
+        winner = max(counts, key=lambda value, counts=counts: (counts[value], value != 0, -value), default=ignore)
+        assert result.labels[pixel] == winner
+        assert result.confidence[pixel] == pytest.approx(counts[winner] / max(counts.total(), 1))
+
+
+def test_staple_equals_em_on_every_pixel():
+    truth, masks = noisy([0.95, 0.8, 0.5, 0.4, 0.3])
+    said = masks.reshape(5, -1, 1) == np.array([0, 2, 7])
+    belief, prior = said.mean(axis=0), said.mean(axis=(0, 1))
+    for _ in range(500):
+        confusion = np.einsum("pt,eps->ets", belief, said) / belief.sum(axis=0)[:, None]
+        belief = prior * np.einsum("ets,eps->ept", confusion, said).prod(axis=0) * said.any(axis=0)
+        belief /= belief.sum(axis=1, keepdims=True)
+    result = cd.fuse(masks, method="staple")
+    assert result.converged and result.classes.tolist() == [0, 2, 7]
+    assert np.allclose(result.confusion, confusion, atol=1e-3)
+    assert np.array_equal(result.labels.ravel(), result.classes[belief.argmax(axis=1)])
+    assert (result.labels != truth).sum() < (cd.fuse(masks, method="vote").labels != truth).sum() / 2
+    assert result.experts["reliability"].is_monotonic_decreasing
+
+
+def test_the_experts_scores_equal_the_obvious_ones():
+    from sklearn.metrics import f1_score, pair_confusion_matrix, recall_score
+
+    _, masks = noisy([0.9, 0.8, 0.7])
+    result = cd.fuse(masks, method="vote")
+    labels, first, *others = result.labels.ravel(), *masks.reshape(3, -1)
+    pairs = pair_confusion_matrix(labels, first)
+    theta = np.diag(pairs) / pairs.sum(axis=1)
+    assert result.experts.loc[0].to_dict() == pytest.approx(
+        {
+            "reliability": f1_score(labels, first, labels=[2, 7], average="macro"),
+            "fineness": theta[0] - theta[1],
+            "sensitivity": recall_score(labels > 0, first > 0),
+            "specificity": recall_score(labels == 0, first == 0),
+            "dice": np.mean([f1_score(other, first, labels=[2, 7], average="macro") for other in others]),
+        }
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_tie_goes_to_a_real_class_with_low_confidence(method):
+    first, second = (cd.fuse(masks, method=method) for masks in ([[[1, 1]], [[1, 2]]], [[[1, 2]], [[1, 1]]]))
+    assert first.labels[0, 0] == 1 and first.labels[0, 1] in (1, 2) and np.array_equal(first.labels, second.labels)
+    assert first.confidence.tolist() == [[1, 0.5]]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_binary_masks_keep_their_own_values(method):
+    masks = np.array([mask > 0 for mask in cells()])
+    foreground = cd.fuse(masks, method=method).labels
+    assert foreground.dtype == bool
+    for white in (1, 255):
+        assert np.array_equal(cd.fuse(masks * np.uint8(white), method=method).labels, foreground * white)
+    mixed = [masks[0], masks[1] * np.uint8(1), *(masks[2:] * np.uint8(255))]
+    assert np.array_equal(cd.fuse(mixed, method=method).labels, foreground * 255)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_ignored_value_casts_no_vote(method):
+    masks = [[[1, 255]], [[1, 255]], [[1, 2]]]
+    assert cd.fuse(masks, method=method, ignore=255).labels.tolist() == [[1, 2]]
+    assert cd.fuse(masks, method="vote").labels.tolist() == [[1, 255]]
+    assert cd.fuse(np.full((2, 1, 2), 9), method=method, ignore=9).labels.tolist() == [[9, 9]]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_empty_masks_and_one_expert(method):
+    empty, one = cd.fuse(np.zeros((3, 4, 4), int), method=method), cd.fuse(cells()[:1], method=method)
+    assert not empty.labels.any() and np.array_equal(one.labels, cells()[0])
+    assert np.isfinite(empty.experts).all(axis=None) and np.isfinite(one.experts).all(axis=None)
+
+
+def test_scaled_integers_are_rounded():
+    assert cd.fuse([[[0.9882, 2.0235, 7014.9999]]] * 2).labels.tolist() == [[1, 2, 7015]]
+
+
+def test_the_kind_is_decided_from_the_ids():
+    _, classes = noisy([0.9, 0.9, 0.9])
+    assert cd.fuse(classes).method == "staple" and set(np.unique(cd.fuse(classes).labels)) == {0, 2, 7}
+    assert cd.fuse(cells()).method == "median"
+    assert cd.fuse([np.pad(scaled([1]), 2) * value for value in (3, 7)]).kind == "segments"
+    assert cd.fuse([np.pad(scaled([1]), 2) * value for value in (1, 255)]).kind == "classes"
+
+
+def test_ambiguous_masks_get_a_question():
+    with pytest.raises(cd.InputError, match=r"80% as often.*Give the kind"):
+        cd.fuse([[[1] * 8 + [2, 3]], [[1] * 8 + [3, 2]]])
+    on_white = 255 - np.pad(scaled([255]), 2)
+    with pytest.raises(cd.InputError, match="border is mostly 255"):
+        cd.fuse([on_white] * 3)
+    assert np.array_equal(cd.fuse([on_white] * 3, background=255).labels, on_white)
+
+
+def test_too_many_classes_are_refused():
+    with pytest.raises(cd.InputError, match="limited to 1,000"):
+        cd.fuse([np.arange(2000).reshape(40, 50)] * 2, kind="classes")

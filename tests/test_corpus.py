@@ -1,0 +1,206 @@
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+from helpers import COMMAND, cells, contents, run, save, scaled, write_corpus
+from ome_zarr_models.v05.image_label import ImageLabel
+
+import consensus_dask as cd
+from consensus_dask.io import files
+from consensus_dask.jobs.batches import WorkerDied, in_batches
+
+
+@pytest.fixture
+def pattern(tmp_path):
+    return write_corpus(tmp_path / "masks")
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.zarr"
+
+
+def written(out):
+    return {path.parent.name: path.stat().st_mtime_ns for path in out.glob("images/*/zarr.json")}
+
+
+@pytest.mark.parametrize("method", ["median", "staple"])
+def test_the_store_holds_what_fuse_returns(pattern, out, method):
+    results = cd.fuse_corpus(pattern, out, method=method)
+    stored = cd.open_results(out)["1"]
+    direct = cd.fuse(
+        dict(zip(["careful", "steady", "splitter", "lumper", "hasty"], cells(1), strict=True)), method=method
+    )
+    assert list(results) == ["0", "1", "2"] and "1" in results and "3" not in results and results.finished
+    assert np.array_equal(stored.labels, direct.labels) and np.array_equal(stored.confidence, direct.confidence)
+    assert stored.experts.equals(direct.experts.sort_index()) and stored.dispute == direct.dispute
+    assert method == "median" or np.array_equal(stored.confusion, direct.confusion[np.argsort(direct.experts.index)])
+    mean = np.mean([result.experts["fineness"] for result in results.values()], axis=0)
+    assert results.experts["fineness"].tolist() == pytest.approx(mean)
+
+
+def test_plain_zarr_reads_it_and_it_is_valid_ome_zarr(pattern, out):
+    results, root = cd.fuse_corpus(pattern, out), zarr.open_group(out, mode="r")
+    header, image = root.attrs["consensus_dask"], root["images/0"]
+    assert (header["format"], header["options"]["kind"], header["inputs"]["source"]) == (1, "segments", pattern)
+    assert sorted(root["images"].group_keys()) == ["0", "1", "2"] and np.array_equal(image["0"], results["0"].labels)
+    assert image.attrs["consensus_dask"]["optimal"] and image.attrs["consensus_dask"]["converged"]
+    assert ImageLabel.from_zarr(image).ome_attributes.version == "0.5"
+
+
+def test_a_store_of_format_1_opens():
+    results = cd.open_results(Path(__file__).parent / "stores/format-1.zarr")
+    assert results["a"].labels.tolist() == [[0, 1, 2]] and results["a"].confusion.shape == (3, 3, 3)
+    assert results["a"].confidence[0].tolist() == pytest.approx([1, 1, 2 / 3])
+    assert results.experts["images"].tolist() == [1, 1, 1] and list(results.failures) == ["b"]
+
+
+def test_a_later_format_is_refused(pattern, out):
+    cd.fuse_corpus(pattern, out)
+    (out / "zarr.json").write_text((out / "zarr.json").read_text().replace('"format": 1', '"format": 99'))
+    with pytest.raises(cd.InputError, match="format 99"):
+        cd.open_results(out)
+
+
+def test_a_pyramid_invents_no_label(tmp_path, out):
+    save(tmp_path / "in/a.png", scaled(np.uint8(np.eye(30) * 4), 71))
+    cd.fuse_corpus(tmp_path / "in/{expert}.png", out)
+    group = zarr.open_group(out / "images/in", mode="r")
+    levels = ImageLabel.from_zarr(group).ome_attributes.multiscales[0].datasets
+    assert [np.unique(group[level.path]).tolist() for level in levels] == [[0, 4]] * 3
+
+
+def test_names_stay_text(tmp_path, out):
+    names = ["zarr.json.png", "__x.png", "a%2F b..png", "größe\\[red].png", "x.\n.png"]
+    for name in names:
+        save(tmp_path / "in/ann" / name, [[0, 1]])
+    results = cd.fuse_corpus(tmp_path / "in/{expert}/{image}.png", out, kind="classes")
+    assert sorted(results) == sorted(name.removesuffix(".png") for name in names)
+    assert all(result.labels.tolist() == [[0, 1]] for result in results.values())
+    assert len(list(zarr.open_group(out / "images", mode="r").group_keys())) == len(names)
+
+
+def test_a_resume_redoes_only_what_changed(tmp_path, pattern, out):
+    cd.fuse_corpus(pattern, out)
+    before = written(out)
+    save(tmp_path / "masks/hasty/1.png", cells(5)[0])
+    (tmp_path / "masks/hasty/2.png").unlink()
+    cd.fuse_corpus(pattern, out)
+    assert [name for name, when in sorted(written(out).items()) if when != before[name]] == ["1", "2"]
+    cd.fuse_corpus(pattern, tmp_path / "clean.zarr")
+    assert contents(out) == contents(tmp_path / "clean.zarr")
+
+
+def test_a_result_whose_inputs_are_gone_is_kept_but_left_out(tmp_path, pattern, out):
+    cd.fuse_corpus(pattern, out)
+    for path in tmp_path.glob("masks/*/1.png"):
+        path.unlink()
+    results = cd.fuse_corpus(pattern, out)
+    assert list(results) == ["0", "2"] and "1" not in results and (out / "images/1/0/c").exists()
+
+
+def test_other_options_need_overwrite_which_removes_only_results(pattern, out):
+    cd.fuse_corpus(pattern, out)
+    (out / "notes.txt").write_text("mine")
+    before = contents(out)
+    with pytest.raises(cd.InputError, match="method 'median', not 'fbes'"):
+        cd.fuse_corpus(pattern, out, method="fbes")
+    assert contents(out) == before
+    assert cd.fuse_corpus(pattern, out, method="fbes", overwrite=True)["0"].method == "fbes"
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_a_kind_decided_from_one_expert_does_not_bind_later_ones(tmp_path, out):
+    pattern = tmp_path / "in/{expert}.png"
+    save(tmp_path / "in/a.png", cells()[0])
+    assert cd.fuse_corpus(pattern, out).options["kind"] == "classes"
+    save(tmp_path / "in/b.png", cells()[1])
+    with pytest.raises(cd.InputError, match="kind 'classes', not 'segments'"):
+        cd.fuse_corpus(pattern, out)
+
+
+def test_what_is_not_our_store_is_never_touched(tmp_path, pattern):
+    zarr.create_group(tmp_path / "theirs.zarr").create_array("images", data=np.ones(3))
+    (tmp_path / "file").write_text("text")
+    before = contents(tmp_path)
+    for name in ("theirs.zarr", "masks", "file"):
+        with pytest.raises(cd.InputError, match="not a consensus-dask store"):
+            cd.fuse_corpus(pattern, tmp_path / name, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_a_second_run_on_the_same_store_is_refused(pattern, out):
+    def start_another(*_):
+        with pytest.raises(cd.InputError, match="another run"):
+            cd.fuse_corpus(pattern, out, overwrite=True)
+
+    assert len(cd.fuse_corpus(pattern, out, progress=start_another)) == 3
+
+
+def test_bad_images_fail_alone_and_are_tried_again(tmp_path, pattern, out):
+    cut = tmp_path / "masks/steady/0.png"
+    whole = cut.read_bytes()
+    cut.write_bytes(whole[:200])
+    save(tmp_path / "masks/hasty/2.png", [[1]])
+    ran = run("fuse", pattern, out)
+    results = cd.open_results(out)
+    assert ran.returncode == 1 and "Traceback" not in ran.stderr and list(results) == ["1"]
+    assert "steady/0.png can't be read" in results.failures["0"] and "hasty/2.png is (1, 1)" in results.failures["2"]
+    assert all(cause in ran.stdout for cause in results.failures.values())
+    cut.write_bytes(whole)
+    with pytest.warns(UserWarning, match="failed"):
+        assert list(cd.fuse_corpus(pattern, out)) == ["0", "1"]
+
+
+def test_a_stop_before_any_write_leaves_nothing_half_done(tmp_path, monkeypatch):
+    """Stop an overwriting run before its first write or removal, then its second, and so on."""
+    pattern, out = write_corpus(tmp_path / "masks", 1), tmp_path / "out.zarr"
+    expected = {m: cd.fuse_corpus(pattern, tmp_path / m, method=m)["0"].labels for m in ("fbes", "median")}
+    steps = [0]
+
+    def stopping(function):
+        def step(*arguments):
+            steps[0] -= 1
+            if steps[0] == 0:
+                raise KeyboardInterrupt
+            function(*arguments)
+
+        return step
+
+    for name in ("write", "remove"):
+        monkeypatch.setattr(files, name, stopping(getattr(files, name)))
+    for stop in range(1, 12):
+        cd.fuse_corpus(pattern, out, method="fbes", overwrite=True)
+        steps[0] = stop
+        with pytest.raises(KeyboardInterrupt):
+            cd.fuse_corpus(pattern, out, method="median", overwrite=True)
+        if "options" in json.loads((out / "zarr.json").read_text())["attributes"]["consensus_dask"]:
+            assert all(np.array_equal(one.labels, expected[one.method]) for one in cd.open_results(out).values())
+        cd.fuse_corpus(pattern, out, method="median", overwrite=stop == 1)
+        assert contents(out) == contents(tmp_path / "median")
+
+
+def test_kill_9_then_a_resume_equals_clean_runs_on_one_and_two_workers(tmp_path, out):
+    pattern = write_corpus(tmp_path / "masks", 150)
+    for finished in (3, 50):
+        process = subprocess.Popen([COMMAND, "fuse", pattern, out], stdout=subprocess.DEVNULL, start_new_session=True)
+        while len(written(out)) < finished and process.poll() is None:
+            time.sleep(0.003)
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    assert not cd.open_results(out).finished and 50 <= len(cd.open_results(out)) < 150
+    assert "already finished" in run("fuse", pattern, out, "--workers", 2).stdout
+    for workers in (1, 2):
+        assert run("fuse", pattern, tmp_path / f"{workers}.zarr", "--workers", workers).returncode == 0
+        assert contents(tmp_path / f"{workers}.zarr") == contents(out)
+
+
+def test_an_item_that_kills_its_worker_fails_alone(client):
+    outcomes = dict(in_batches(lambda item: os._exit(1) if item == 3 else -item, range(40)))
+    assert isinstance(outcomes.pop(3), WorkerDied) and outcomes == {item: -item for item in range(40) if item != 3}

@@ -1,0 +1,119 @@
+import gzip
+
+import nibabel
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from helpers import save, scaled
+from PIL import Image
+
+import consensus_dask as cd
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*failed")
+SQUARE = np.pad(scaled(np.uint8([255])), ((2, 9), (3, 5)))
+
+
+def fuse(folder, pattern, **options):
+    return cd.fuse_corpus(folder / pattern, folder / "out.zarr", **options)
+
+
+def test_png_modes_and_other_formats_read_alike(tmp_path):
+    for mode in ("L", "RGB", "RGBA", "1", "LA"):
+        save(tmp_path / f"in/{mode}.png", SQUARE, mode)
+    save(tmp_path / "in/deep.png", SQUARE.astype(np.uint16))
+    tifffile.imwrite(tmp_path / "in/lzw.tif", SQUARE, compression="lzw")
+    tifffile.imwrite(tmp_path / "in/colour.tif", np.dstack([SQUARE] * 3), photometric="rgb")
+    np.save(tmp_path / "in/array.npy", SQUARE > 0)
+    zarr.create_array(tmp_path / "in/stored.zarr", data=SQUARE)
+    result = fuse(tmp_path, "in/{expert}")["in"]
+    assert np.array_equal(result.labels, SQUARE) and (result.confidence == 1).all() and len(result.experts) == 10
+
+
+def test_a_palette_gives_its_indices(tmp_path):
+    image = Image.fromarray(np.uint8([[0, 1], [2, 255]]))
+    image.putpalette(np.random.default_rng(0).bytes(768))
+    image.save(tmp_path / "a.png")
+    assert fuse(tmp_path, "{expert}.png")[tmp_path.name].labels.tolist() == [[0, 1], [2, 255]]
+
+
+def test_a_class_keeps_its_colour_across_files(tmp_path):
+    red, green, black = (255, 0, 0), (0, 255, 0), (0, 0, 0)
+    for expert, pixels in {"a": [red, green, black], "b": [black, green, black], "c": [red, green, black]}.items():
+        save(tmp_path / f"in/{expert}.png", [pixels])
+    assert fuse(tmp_path, "in/{expert}.png")["in"].labels.tolist() == [[0x1FF0000, 0x100FF00, 0]]
+
+
+def test_case_and_litter_make_no_images(tmp_path):
+    for path in ("ann/seg_a.png", "bob/Seg_A.PNG", "bob/._seg_a.png", ".hidden/seg_a.png"):
+        save(tmp_path / "in" / path, SQUARE)
+    for path in (".DS_Store", "ann/Thumbs.db"):
+        (tmp_path / "in" / path).write_text("litter")
+    results = fuse(tmp_path, "in/{expert}/{image}")
+    assert list(results) == ["seg_a"] and results.experts.index.tolist() == ["ann", "bob"] and not results.failures
+
+
+def test_fields_may_share_a_name_and_stars_tell_folders_apart(tmp_path):
+    for path in ("lab1/scan_01_ann", "lab1/scan_01_bob", "lab2/scan_01_ann", "lab2/scan_01_truth"):
+        save(tmp_path / f"in/{path}.png", SQUARE)
+    results = fuse(tmp_path, "in/*/{image}_{expert}.png", exclude="TRU*")
+    assert list(results) == ["lab1/scan_01", "lab2/scan_01"]
+    assert results.experts["images"].to_dict() == {"ann": 2, "bob": 1}
+
+
+def test_two_files_for_one_mask_are_refused(tmp_path):
+    for name in ("a.png", "a.tif", "b.png"):
+        save(tmp_path / "in/ann" / name, SQUARE)
+    results = fuse(tmp_path, "in/{expert}/{image}.*")
+    assert list(results) == ["b"] and "a.png and" in results.failures["a"]
+
+
+def test_an_empty_mask_is_a_vote_and_a_missing_one_is_not(tmp_path):
+    for path, mask in {"a/1": SQUARE, "b/1": SQUARE, "c/1": 0 * SQUARE, "a/2": SQUARE, "b/2": SQUARE}.items():
+        save(tmp_path / f"in/{path}.png", mask)
+    results = fuse(tmp_path, "in/{expert}/{image}.png", method="vote")
+    assert results["1"].confidence.min() == pytest.approx(2 / 3) and results["2"].confidence.min() == 1
+    assert results.experts["images"].tolist() == [2, 2, 1] and results.experts["dice"].tolist() == [0.75, 0.75, 0]
+    assert results.images.index.tolist() == ["1", "2"]
+
+
+def test_volumes_are_turned_to_one_grid_or_refused(tmp_path):
+    volume, affine = np.random.default_rng(0).integers(3, size=(4, 5, 6)).astype(np.uint8), np.diag([0.5, 0.5, 3, 1])
+    first = nibabel.Nifti1Image(volume, affine)
+    nudged, shifted = (nibabel.Nifti1Image(volume, affine + shift * np.eye(4, k=3)) for shift in (1e-4, 0.5))
+    turned = first.as_reoriented(np.array([[1, -1], [0, 1], [2, -1]]))
+    for path, image in {"good/a": first, "good/b": nudged, "good/c": turned, "bad/a": first, "bad/b": shifted}.items():
+        (tmp_path / "in" / path).parent.mkdir(parents=True, exist_ok=True)
+        image.to_filename(tmp_path / f"in/{path}.nii.gz")
+    results = fuse(tmp_path, "in/{image}/{expert}.nii.gz")
+    assert np.array_equal(results["good"].labels, volume) and (results["good"].confidence == 1).all()
+    assert "b.nii.gz lies on another grid" in results.failures["bad"]
+    scales = zarr.open_group(tmp_path / "out.zarr/images/good").attrs["ome"]["multiscales"][0]["datasets"][0]
+    assert scales["coordinateTransformations"][0]["scale"] == [0.5, 0.5, 3]
+
+
+def test_unfit_files_are_named_with_the_cause(tmp_path):
+    save(tmp_path / "in/a/good.png", SQUARE)
+    save(tmp_path / "in/a/lossy.jpg", SQUARE)
+    np.save(tmp_path / "in/a/pickled.npy", np.array([[{}]]))
+    np.save(tmp_path / "in/a/soft.npy", SQUARE / 510)
+    (tmp_path / "in/a/gone.png").symlink_to(tmp_path / "nowhere")
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((30_000,) * 3)
+    (tmp_path / "in/a/vast.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(400)))
+    results = fuse(tmp_path, "in/{expert}/{image}")
+    causes = {"lossy": "JPEG", "pickled": "pickle", "soft": "probability map", "gone": "No such file", "vast": "tiles"}
+    assert list(results) == ["good"]
+    for name, cause in causes.items():
+        assert f"in/a/{name}." in results.failures[name] and cause in results.failures[name]
+
+
+def test_superpixels_come_from_files_or_photographs(tmp_path):
+    save(tmp_path / "in/a/x.png", SQUARE)
+    save(tmp_path / "in/a/y.png", SQUARE)
+    save(tmp_path / "regions/X.png", 0 * SQUARE)
+    save(tmp_path / "photos/x.jpg", SQUARE, "RGB")
+    given = fuse(tmp_path, "in/{expert}/{image}.png", method="fbes", superpixels=tmp_path / "regions")
+    assert len(np.unique(given["x"].labels)) == 1 and "needs one file" in given.failures["y"]
+    made = fuse(tmp_path, "in/{expert}/{image}.png", superpixels="slic", images=tmp_path / "photos", overwrite=True)
+    assert np.array_equal(made["x"].labels, SQUARE)

@@ -1,0 +1,47 @@
+import baseline
+import numpy as np
+import pytest
+from helpers import cells, stacks
+from hypothesis import given
+from sklearn.metrics import f1_score, rand_score
+
+import consensus_dask as cd
+
+
+@given(stacks(experts=(2, 4)))
+def test_scores_equal_the_plain_ones(masks):
+    flat = masks.reshape(len(masks), -1)
+    assert cd.metrics.pri(masks[0], masks[1]) == pytest.approx(rand_score(flat[0], flat[1]))
+    if flat[:2].any():
+        present = np.setdiff1d(flat[:2], 0)
+        assert cd.metrics.dice(masks[0], masks[1]) == pytest.approx(
+            f1_score(*flat[:2], labels=present, average="macro")
+        )
+    if masks.ndim == 3 and min(masks.shape) > 1:
+        assert list(cd.metrics.scores(masks[0], masks[1:]).values()) == pytest.approx(
+            baseline.scores(masks[0], masks[1:])
+        )
+
+
+def test_object_f1_equals_the_plain_one():
+    masks = cells()
+    table = [np.mean([baseline.object_f1(one, other) for other in masks if other is not one]) for one in masks]
+    assert cd.fuse(masks).experts["object_f1"].tolist() == pytest.approx(table)
+    assert cd.metrics.object_f1(masks[0], masks[1:]) == pytest.approx(table[0])
+
+
+def test_ignored_pixels_are_left_out():
+    first, second = cells()[:2]
+    hidden = np.where(np.arange(192) < 100, second, 255)
+    names = ["pri", "voi", "gce", "object_f1"]
+    expected = cd.metrics.scores(first[:, :100], second[:, :100], names)
+    assert cd.metrics.scores(first, hidden, names, ignore=255) == pytest.approx(expected)
+
+
+def test_the_boundary_error_of_a_shifted_edge():
+    assert cd.metrics.bde([[1] * 4 + [2] * 8] * 3, [[1] * 8 + [2] * 4] * 3) == 3.5
+
+
+def test_shapes_must_match():
+    with pytest.raises(cd.InputError, match="shapes differ"):
+        cd.metrics.voi(np.zeros((2, 2)), np.zeros((2, 3)))

@@ -1,0 +1,59 @@
+from dataclasses import replace
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import zarr
+from helpers import cells, stacks
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ome_zarr_models.v05.image_label import ImageLabel
+
+import consensus_dask as cd
+
+
+def assert_same(tiled, whole):
+    labels, confidence = dask.compute(tiled.labels, tiled.confidence)
+    assert labels.dtype == whole.labels.dtype and np.array_equal(labels, whole.labels)
+    assert np.array_equal(confidence, whole.confidence) and tiled.experts.equals(whole.experts)
+
+
+@settings(max_examples=60)
+@given(stacks(), st.sampled_from(["median", "fbes", "amus", "staple", "vote"]), st.sampled_from([None, 3]), st.data())
+def test_any_tiling_gives_the_result_in_memory(masks, method, ignore, data):
+    chunks = [data.draw(st.integers(size // 4 + 1, size)) for size in masks.shape[1:]]
+    with dask.config.set(scheduler="synchronous"):
+        tiled = cd.fuse(da.from_array(masks, (1, *chunks)), method=method, ignore=ignore)
+        assert_same(tiled, cd.fuse(masks, method=method, ignore=ignore))
+
+
+@pytest.mark.parametrize("chunks", [(64, 64), (37, 192), ((1, 100, 91), (150, 42))])
+def test_no_seam_shows_on_a_cluster(client, chunks):
+    masks, superpixels = cells(), np.add.outer(np.arange(192) // 5 * 99, np.arange(192) // 5)
+    lazy = [da.from_array(masks[0], chunks), da.from_array(masks[1], 50), *masks[2:]]
+    assert_same(cd.fuse(lazy), cd.fuse(masks))
+    assert_same(cd.fuse(lazy, superpixels=superpixels), cd.fuse(masks, superpixels=superpixels))
+
+
+def test_a_zarr_stack_stays_lazy(tmp_path):
+    result = cd.fuse(zarr.create_array(tmp_path, data=np.array(cells()), chunks=(1, 50, 50)))
+    assert isinstance(result.labels, da.Array)
+    assert_same(result, cd.fuse(cells()))
+
+
+def test_a_huge_image_goes_from_zarr_to_a_pyramid_in_tiles(client, tmp_path):
+    from distributed import get_task_stream
+
+    masks = [np.kron(mask, np.ones((32, 30), np.uint8))[:-5] for mask in cells()[:3]]
+    for index, mask in enumerate(masks):
+        zarr.create_array(tmp_path / f"slide/{index}.zarr", data=mask[None, None], chunks=(1, 1, 700, 900))
+    with get_task_stream() as stream:
+        results = cd.fuse_corpus(tmp_path / "slide/{expert}.zarr", tmp_path / "out.zarr")
+    assert sum("survey" in str(task["key"]) for task in stream.data) > 4
+    whole = cd.fuse(masks)
+    assert isinstance(results["slide"].labels, da.Array)
+    assert_same(replace(results["slide"], experts=whole.experts), whole)
+    group = zarr.open_group(tmp_path / "out.zarr/images/slide", mode="r")
+    assert len(ImageLabel.from_zarr(group).ome_attributes.multiscales[0].datasets) == 4
+    assert np.array_equal(group["3"][...], whole.labels[::8, ::8])
