@@ -39,6 +39,12 @@ def children(url: str) -> list[str]:
         return []
 
 
+def within(url: str) -> list[str]:
+    """The relative paths of all files in a folder and below it."""
+    files, folder = url_to_fs(url) if "://" in url else (system(url), url)
+    return [path.removeprefix(f"{folder}/") for path in files.find(folder)]
+
+
 def read(url: str) -> bytes:
     return bytes(system(url).cat_file(url)) if "://" in url else Path(url).read_bytes()
 

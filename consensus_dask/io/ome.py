@@ -1,44 +1,85 @@
 """One fused image as an OME-Zarr 0.5 label image, with its confidence beside the pyramid."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import zarr
+from numcodecs import Zstd
+from zarr.codecs import BytesCodec, ZstdCodec
 
-from consensus_dask.core.types import Floats
+from consensus_dask.core.types import Array, Floats
 from consensus_dask.segmentation.fusion import Fusion
 
 SMALLEST_LEVEL, SHORTEST_HALVED = 1024, 64  # halve until no axis is longer than the first; leave the short axes
 CHUNK_SIDE = {2: 1024, 3: 128}
+COMPRESSION = 1
+Shape = tuple[int, ...]
 
 
-def write_arrays(store: Any, fusion: Fusion) -> None:
-    """Write to a dict or a URL. Dask arrays are written by their own chunks, so no two tasks share a stored one."""
-    labels = fusion.labels.view(np.uint8) if fusion.labels.dtype == bool else fusion.labels
-    level = _write(store, {"0": labels, "confidence": fusion.confidence})[0]
-    for index, steps in enumerate(_halvings(labels.shape), 1):
-        every = tuple(slice(None, None, step) for step in steps)  # a label can't be averaged
-        level = _write(store, {str(index): level[every]})[0]
-    if fusion.confusion is not None and fusion.confusion.size:
-        zarr.create_array(store, name="confusion", data=fusion.confusion, chunks=fusion.confusion.shape)
+def encoded(fusion: Fusion) -> dict[str, bytes]:
+    """The files of a result in memory. Going through Zarr for each small array would cost more than fusing it."""
+    level = _storable(fusion.labels)
+    contents = _encoded("0", level) | _encoded("confidence", fusion.confidence)
+    for index, steps in enumerate(_halvings(level.shape), 1):
+        level = _thinned(level, steps)
+        contents |= _encoded(str(index), level)
+    if fusion.confusion is not None:
+        contents |= _encoded("confusion", fusion.confusion, spatial=False)
+    return contents
 
 
-def _write(store: Any, images: dict[str, Any]) -> list[Any]:
-    """Store images of one shape in one pass, and return them in the form that is now cheapest to read."""
-    first = next(iter(images.values()))
-    lazy = not isinstance(first, np.ndarray)
-    chunks = first.chunksize if lazy else tuple(min(size, CHUNK_SIDE[first.ndim]) for size in first.shape)
-    layout: dict[str, Any] = {"shape": first.shape, "chunks": chunks, "dimension_names": _axes(first.ndim)}
-    stored = [zarr.create_array(store, name=name, dtype=image.dtype, **layout) for name, image in images.items()]
-    if lazy:
-        import dask.array as da
+def write_tiles(url: str, fusion: Fusion) -> dict[str, bytes]:
+    """Write a lazy result's images from the workers, and return the files that are left to write."""
+    level = _stored(url, {"0": _storable(fusion.labels), "confidence": fusion.confidence})
+    for index, steps in enumerate(_halvings(level.shape), 1):
+        level = _stored(url, {str(index): _thinned(level, steps)})
+    return {} if fusion.confusion is None else _encoded("confusion", fusion.confusion, spatial=False)
 
-        da.store([image.rechunk(chunks) for image in images.values()], stored, lock=False)  # type: ignore[arg-type]
-        return [da.from_array(array, tuple(2 * size for size in chunks), name=False) for array in stored]
-    for array, image in zip(stored, images.values(), strict=True):
-        array[...] = image
-    return list(images.values())
+
+def _storable(labels: Any) -> Any:
+    return labels.astype(np.uint8) if labels.dtype == bool else labels
+
+
+def _thinned(labels: Any, steps: list[int]) -> Any:
+    return labels[tuple(slice(None, None, step) for step in steps)]  # labels can't be averaged
+
+
+def _create(store: Any, shape: Shape, dtype: np.dtype, chunks: Shape, spatial: bool = True) -> Any:
+    codecs: dict[str, Any] = {"serializer": BytesCodec(endian="little"), "compressors": ZstdCodec(level=COMPRESSION)}
+    names = _axes(len(shape)) if spatial else ["expert", "true", "said"]
+    return zarr.create_array(
+        store, shape=shape, dtype=dtype, chunks=chunks, dimension_names=names, zarr_format=3, **codecs
+    )
+
+
+@lru_cache(256)
+def _array_metadata(shape: Shape, dtype: np.dtype, chunks: Shape, spatial: bool) -> bytes:
+    _create(memory := dict[str, Any](), shape, dtype, chunks, spatial)
+    return bytes(memory["zarr.json"].to_bytes())
+
+
+def _encoded(name: str, array: Array, spatial: bool = True) -> dict[str, bytes]:
+    chunks = tuple(min(size, CHUNK_SIDE[array.ndim]) or 1 for size in array.shape)
+    contents = {f"{name}/zarr.json": _array_metadata(array.shape, array.dtype, chunks, spatial)}
+    for place in np.ndindex(*(math.ceil(size / side) for size, side in zip(array.shape, chunks, strict=True))):
+        chunk = array[tuple(slice(at * side, (at + 1) * side) for at, side in zip(place, chunks, strict=True))]
+        if chunk.shape != chunks:
+            chunk = np.pad(chunk, [(0, side - size) for side, size in zip(chunks, chunk.shape, strict=True)])
+        little = np.ascontiguousarray(chunk, array.dtype.newbyteorder("<"))
+        contents["/".join([name, "c", *map(str, place)])] = bytes(Zstd(COMPRESSION).encode(little))
+    return contents
+
+
+def _stored(url: str, images: dict[str, Any]) -> Any:
+    """Store Dask arrays in one pass, by their own chunks, so no two tasks share one. Returns the first, reopened."""
+    import dask.array as da
+
+    chunks = next(iter(images.values())).chunksize
+    stored = [_create(f"{url}/{name}", image.shape, image.dtype, chunks) for name, image in images.items()]
+    da.store([image.rechunk(chunks) for image in images.values()], stored, lock=False)
+    return da.from_array(stored[0], tuple(2 * size for size in chunks), name=False)
 
 
 def metadata(name: str, shape: tuple[int, ...], affine: Floats | None) -> dict[str, Any]:

@@ -28,18 +28,17 @@ def save_fusion(store: Store, image: Image, stamp: str, fusion: Fusion, affine: 
         "classes": None if fusion.classes is None else fusion.classes.tolist(),
         **{field: getattr(fusion, field) for field in ("dispute", "optimal", "gap", "converged")},
     }
-    contents = None
     if isinstance(fusion.labels, np.ndarray):
-        memory: dict[str, Any] = {}
-        ome.write_arrays(memory, fusion)
-        contents = {key: buffer.to_bytes() for key, buffer in memory.items() if key != "zarr.json"}
+        contents = ome.encoded(fusion)
+        store.reopen(image.name, keep=contents)
     else:
         store.reopen(image.name)
-        ome.write_arrays(store.folder(image.name), fusion)
+        contents = ome.write_tiles(store.folder(image.name), fusion)
     store.commit(record, contents, ome.metadata(image.name, fusion.labels.shape, affine))
 
 
 def save_failure(store: Store, image: Image, cause: str) -> None:
+    store.reopen(image.name)
     store.commit(_inputs(image) | {"error": cause}, {})
 
 
@@ -83,13 +82,6 @@ class Results(Mapping[str, Fusion]):
             raise KeyError(name if record is None else f"{name} failed: {record['error']}")
         folder, classes = self.store.folder(name), record["classes"]
         scores = pd.DataFrame(record["scores"], pd.Index(record["experts"], name="expert"))
-        confusion = (
-            stored_array(f"{folder}/confusion")
-            if classes
-            else None
-            if classes is None
-            else np.empty((len(scores), 0, 0))
-        )
         return Fusion(
             stored_array(f"{folder}/0").view(record["dtype"]),
             stored_array(f"{folder}/confidence"),
@@ -97,7 +89,7 @@ class Results(Mapping[str, Fusion]):
             **{option: self.options[option] for option in ("kind", "method")},
             **{field: record[field] for field in ("dispute", "gap", "converged")},
             classes=None if classes is None else np.array(classes, np.int64),
-            confusion=confusion,
+            confusion=None if classes is None else stored_array(f"{folder}/confusion"),
         )
 
     def __contains__(self, name: object) -> bool:

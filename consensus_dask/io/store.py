@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -88,24 +88,20 @@ class Store:
         finally:
             os.close(folder)
 
-    def reopen(self, name: str) -> None:
-        """Remove an image's record and then its arrays."""
-        files.remove(f"{self.folder(name)}/zarr.json")
-        files.remove(self.folder(name))
+    def reopen(self, name: str, keep: Collection[str] = ()) -> None:
+        """Remove an image's record and then its files.
 
-    def commit(self, record: Record, contents: dict[str, bytes] | None, ome: Record | None = None) -> None:
-        """Write an image's files, unless they are None for being there already, and then its record.
-
-        A file that belongs to the result is replaced but never removed, so a task may run twice, even at once.
+        Those about to be written again are kept: a twin of this task may commit them at any moment.
         """
+        folder = self.folder(name)
+        for key in sorted(set(files.within(folder)) - set(keep), key="zarr.json".__ne__):
+            files.remove(f"{folder}/{key}")
+
+    def commit(self, record: Record, contents: dict[str, bytes], ome: Record | None = None) -> None:
+        """Write an image's files and then its record."""
         folder = self.folder(record["name"])
-        if contents is not None:
-            system = files.system(folder)
-            stale = [path.removeprefix(system._strip_protocol(folder) + "/") for path in system.find(folder)]
-            for key in sorted(set(stale) - set(contents), key="zarr.json".__ne__):
-                files.remove(f"{folder}/{key}")
-            for key, content in contents.items():
-                files.write(f"{folder}/{key}", content)
+        for key, content in contents.items():
+            files.write(f"{folder}/{key}", content)
         _write(folder, {OURS: record} | ({"ome": ome} if ome else {}))
 
 

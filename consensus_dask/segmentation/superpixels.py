@@ -14,7 +14,7 @@ from consensus_dask.core.types import Floats, Ints
 from consensus_dask.errors import InputError
 from consensus_dask.model.atoms import NO_VOTE
 from consensus_dask.segmentation.cells import Cells
-from consensus_dask.solver.graph import Graph, make_graph
+from consensus_dask.solver.graph import Graph, with_adjacency
 
 THICK = 1.0  # area over perimeter: a band of about three pixels, or a square of four by four
 PIXELS_PER_SUPERPIXEL = 150
@@ -46,7 +46,9 @@ def from_masks(cells: Cells, said: Ints, atom: Ints) -> Ints:
     count = len(cells.area)
     perimeter = totals(cells.ends[:, 0], cells.faces, count) + totals(cells.ends[:, 1], cells.faces, count)
     core = np.where(cells.area >= THICK * perimeter, np.arange(count), -1)
-    return _flood(make_graph(count, cells.ends, cells.faces), said, atom, core, np.argsort(-cells.area, kind="stable"))
+    return _flood(
+        with_adjacency(count, cells.ends, cells.faces), said, atom, core, np.argsort(-cells.area, kind="stable")
+    )
 
 
 @kernel

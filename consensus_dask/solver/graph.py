@@ -63,6 +63,12 @@ def make_graph(n: int, ends: Ints, weights: Floats) -> Graph:
 def contract(ends: Ints, weights: Floats, group: Ints, n: int) -> Graph:
     """The graph on `n` groups of nodes."""
     ends, weights = merge_edges(ends, weights, group, n)
+    return with_adjacency(n, ends, weights)
+
+
+@kernel
+def with_adjacency(n: int, ends: Ints, weights: Floats) -> Graph:
+    """The graph of edges that are merged already."""
     start, neighbour, edge = np.empty(n + 1, np.int64), np.empty(ends.size, np.int64), np.empty(ends.size, np.int64)
     start[:] = 0
     for e in range(len(ends)):
