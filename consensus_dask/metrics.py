@@ -4,7 +4,7 @@ Each function takes a mask and either one reference of the same shape or several
 hold `ignore` in either mask of a pair are left out.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, ValuesView
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ def scores(
         >>> scores([[1, 1, 2, 2]], [[1, 1, 1, 1]], ["voi", "gce"])
         {'voi': 1.0, 'gce': 0.0}
     """
+    if isinstance(references, Mapping | ValuesView):
+        references = list(references.values() if isinstance(references, Mapping) else references)
     several = isinstance(references, list | tuple) and all(np.ndim(one) == np.ndim(mask) for one in references)
     several = several or (hasattr(references, "ndim") and references.ndim > np.ndim(mask))
     others = list(references) if several else [references]
@@ -38,7 +40,13 @@ def scores(
         raise InputError("there must be at least one reference")
     masks = Masks.of({"to score": mask} | {f"reference {index}": one for index, one in enumerate(others)})
     options = Options(background=None if background == ignore else background, ignore=ignore).checked()
-    return compare(masks, [[(0, index + 1) for index in range(len(others))]], list(names), options)[0]
+    wanted, pairs = [names] if isinstance(names, str) else list(names), [(0, i + 1) for i in range(len(others))]
+    found: dict[str, float] = {}
+    if plain := [name for name in wanted if name != "object_f1"]:
+        found |= compare(masks, [pairs], plain, options)[0]
+    if "object_f1" in wanted:  # as segments, the objects of a binary mask are its pieces
+        found |= compare(masks, [pairs], ["object_f1"], options.of_kind("segments"))[0]
+    return {name: found[name] for name in wanted}
 
 
 def pri(mask: Any, references: Any, *, ignore: int | None = None) -> float:
@@ -67,5 +75,8 @@ def dice(mask: Any, references: Any, *, background: int | None = 0, ignore: int 
 
 
 def object_f1(mask: Any, references: Any, *, background: int | None = 0, ignore: int | None = None) -> float:
-    """The share of both masks' objects that match one of the other's at an IoU above one half. 1 is best."""
+    """The share of both masks' objects that match one of the other's at an IoU above one half. 1 is best.
+
+    The objects of a binary mask are its connected pieces.
+    """
     return scores(mask, references, ["object_f1"], background=background, ignore=ignore)["object_f1"]

@@ -30,6 +30,15 @@ def test_png_modes_and_other_formats_read_alike(tmp_path):
     assert np.array_equal(result.labels, SQUARE) and (result.confidence == 1).all() and len(result.experts) == 10
 
 
+def test_translucent_paint_and_grey_with_alpha_are_labels(tmp_path):
+    save(tmp_path / "in/a/paint.png", np.dstack([SQUARE, 0 * SQUARE, 0 * SQUARE, SQUARE // 3]))
+    save(tmp_path / "in/a/alpha.tif", SQUARE, "LA")
+    tifffile.imwrite(tmp_path / "in/a/planes.tif", np.stack([SQUARE] * 3), photometric="rgb", planarconfig="separate")
+    results = fuse(tmp_path, "in/{expert}/{image}")
+    assert np.array_equal(results["paint"].labels > 0, SQUARE > 0) and np.array_equal(results["alpha"].labels, SQUARE)
+    assert "colours or slices" in results.failures["planes"]
+
+
 def test_a_palette_gives_its_indices(tmp_path):
     image = Image.fromarray(np.uint8([[0, 1], [2, 255]]))
     image.putpalette(np.random.default_rng(0).bytes(768))
@@ -61,6 +70,12 @@ def test_fields_may_share_a_name_and_stars_tell_folders_apart(tmp_path):
     assert results.experts["images"].to_dict() == {"ann": 2, "bob": 1}
 
 
+def test_two_labs_images_of_one_name_stay_two(tmp_path):
+    for path in ("lab-1/a/x", "lab-1/b/x", "lab-2/c/x", "lab-2/c/y"):
+        save(tmp_path / f"in/{path}.png", SQUARE)
+    assert list(fuse(tmp_path, "in/lab-*/{expert}/{image}.png", exclude="y")) == ["lab-1/x", "lab-2/x"]
+
+
 def test_two_files_for_one_mask_are_refused(tmp_path):
     for name in ("a.png", "a.tif", "b.png"):
         save(tmp_path / "in/ann" / name, SQUARE)
@@ -75,6 +90,14 @@ def test_an_empty_mask_is_a_vote_and_a_missing_one_is_not(tmp_path):
     assert results["1"].confidence.min() == pytest.approx(2 / 3) and results["2"].confidence.min() == 1
     assert results.experts["images"].tolist() == [2, 2, 1] and results.experts["dice"].tolist() == [0.75, 0.75, 0]
     assert results.images.index.tolist() == ["1", "2"]
+
+
+def test_an_expert_who_saw_nothing_is_not_scored(tmp_path):
+    for path, mask in {"a/1": SQUARE, "b/1": SQUARE, "c/1": 0 * SQUARE + 9, "a/2": SQUARE, "c/2": 0 * SQUARE}.items():
+        save(tmp_path / f"in/{path}.png", mask)
+    results = fuse(tmp_path, "in/{expert}/{image}.png", ignore=9)
+    assert results["1"].experts.loc["c"].isna().all()
+    assert results.experts.loc["c", ["dice", "images"]].tolist() == [0, 1]
 
 
 def test_volumes_are_turned_to_one_grid_or_refused(tmp_path):

@@ -30,6 +30,10 @@ def test_object_f1_equals_the_plain_one():
     assert cd.metrics.object_f1(masks[0], masks[1:]) == pytest.approx(table[0])
 
 
+def test_a_binary_masks_objects_are_its_pieces():
+    assert cd.metrics.object_f1([[1, 0, 2]], {"ann": [[255, 0, 255]]}) == 1
+
+
 def test_ignored_pixels_are_left_out():
     first, second = cells()[:2]
     hidden = np.where(np.arange(192) < 100, second, 255)

@@ -57,7 +57,9 @@ def test_slic_superpixels_stay_whole():
 def test_the_prior_turns_from_fine_to_coarse():
     results = [cd.fuse(cells(), prior=prior) for prior in (1e-6, 0.5, 1 - 1e-6)]
     assert results[0].method == "fbes"
-    assert results[0].labels.max() > results[1].labels.max() > results[2].labels.max()
+    assert results[0].labels.max() > results[1].labels.max() > results[2].labels.max() > 0
+    marked = np.array(cells()) > 0
+    assert results[2].labels[marked.all(axis=0)].all() and not results[2].labels[~marked.any(axis=0)].any()
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -73,7 +75,7 @@ def test_no_order_of_ids_or_experts_matters(method, masks, seed, ignore):
     second = cd.fuse([renamed[expert] for expert in order], method=method, ignore=ignore)
     assert same_partition(first.labels, second.labels) and np.array_equal(first.labels == 0, second.labels == 0)
     assert np.array_equal(first.confidence, second.confidence)
-    assert np.allclose(first.experts.to_numpy()[order], second.experts.to_numpy())
+    assert np.allclose(first.experts.to_numpy()[order], second.experts.to_numpy(), equal_nan=True)
 
 
 def test_the_median_is_nearly_always_the_least_summed_voi():
@@ -143,6 +145,50 @@ def test_empty_masks_one_expert_and_two(method):
     assert np.array_equal(one.labels, cells()[0]) if method == "median" else cd.metrics.gce(one.labels, cells()[0]) == 0
     assert cd.metrics.object_f1(two.labels, generate(0)[0]) > 0.85 and "can't be ranked" in repr(two)
     assert all(np.isfinite(result.experts).all(axis=None) for result in (empty, one, two))
+
+
+def discs(random, radius, stray):
+    """Twenty-five discs on a wide background, each a little out of place."""
+    y, x = np.mgrid[:300, :300]
+    cell, offsets = y // 60 * 5 + x // 60, random.normal(30, stray, (2, 25))
+    return (np.hypot(y % 60 - offsets[0, cell], x % 60 - offsets[1, cell]) <= radius) * (cell + 1)
+
+
+@pytest.mark.parametrize(("drew", "experts", "objects"), [(12, 20, 25), (6, 10, 25), (3, 5, 25), (4, 10, 0)])
+def test_objects_that_most_drew_survive_loose_outlines(drew, experts, objects):
+    random = np.random.default_rng(0)
+    masks = [discs(random, 8, 1.5) * (expert < drew) for expert in range(experts)]
+    assert cd.fuse(masks, kind="segments").labels.max() == objects
+
+
+@pytest.mark.parametrize(("radius", "stray"), [(20, 2.5), (8, 1), (4, 0.5)])
+def test_two_experts_slivers_become_no_objects(radius, stray):
+    random = np.random.default_rng(0)
+    assert cd.fuse([discs(random, radius, stray) for _ in range(2)], kind="segments").labels.max() == 25
+
+
+def test_reliability_falls_with_the_number_of_errors():
+    truth = discs(np.random.default_rng(0), 8, 0)
+    strays = np.roll(discs(np.random.default_rng(0), 3, 0), 20, (0, 1))
+    scores = [
+        cd.fuse(
+            [truth, truth, truth, truth + (strays > 0) * (strays <= count) * (strays + 50)], kind="segments"
+        ).experts
+        for count in (0, 1, 25)
+    ]
+    assert [table["reliability"][3] for table in scores] == pytest.approx([1, 26 / 27, 26 / 51])
+
+
+def test_an_empty_mask_does_not_agree_with_a_large_object():
+    mask = np.pad(np.full((18, 18), 5), 1)
+    result = cd.fuse([mask, mask, 0 * mask], kind="segments")
+    assert (result.confidence[0, 0], result.confidence[9, 9], result.dispute) == pytest.approx((1, 2 / 3, 1 / 3))
+
+
+def test_an_unseen_stripe_does_not_split_a_binary_object():
+    mask = np.pad(np.ones((20, 20), int), 5)
+    striped = np.where(abs(np.arange(30) - 15) < 2, 9, mask)
+    assert np.array_equal(cd.fuse([mask, striped, striped], kind="segments", ignore=9).labels, mask)
 
 
 def test_large_ids_stay_distinct():

@@ -1,5 +1,8 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import baseline
 import graphs
+import highspy
 import numpy as np
 import pytest
 from helpers import best_objective, partitions
@@ -20,6 +23,7 @@ WEIGHTS = {
     "normal": lambda random, m: random.normal(size=m),
     "eight orders": lambda random, m: random.choice([-1, 1], m) * 10 ** random.uniform(-4, 4, m),
     "near ties": lambda random, m: random.choice([-1e8, 1e8], m) + random.uniform(-1, 1, m),
+    "hard links": lambda random, m: random.integers(-8, 9, m) * np.where(random.random(m) < 0.15, 1e18, 1),
     "tiny": lambda random, m: random.normal(size=m) * 1e-30,
 }
 
@@ -161,6 +165,34 @@ def test_subproblems_run_on_both_workers_with_the_same_answer(scheduler):
         there = cd.solve(edges, weights)
     assert len({task["worker"] for task in stream.data}) == 2 and len(stream.data) < 20
     assert there.optimal and there.objective == here.objective and np.array_equal(there.labels, here.labels)
+
+
+def test_huge_weights_do_not_hide_small_ones():
+    for seed in range(400):
+        random, edges = np.random.default_rng(seed), np.c_[np.triu_indices(6, 1)]
+        graph = make_graph(6, edges, WEIGHTS["hard links"](random, len(edges)))
+        solution = solve_graph(graph, Budget())
+        loss = np.abs(graph.weights[broken_edges(graph, solution.labels)]).sum()
+        assert solution.optimal and loss == pytest.approx(losses(graph).min(), rel=1e-10)
+
+
+def test_a_long_chain_is_solved():
+    nodes = np.arange(20_000)
+    edges = np.r_[np.c_[nodes[:-1], nodes[1:]], np.c_[nodes[:-2], nodes[2:]]]
+    solution = cd.solve(edges, np.where(np.diff(edges).ravel() == 1, 2, -1))
+    assert solution.optimal and solution.objective == 20_000
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_highs_works_after_the_caller_chose_its_threads(threads):
+    def after_their_run():
+        theirs = highspy.Highs()
+        theirs.setOptionValue("threads", threads)
+        theirs.run()
+        return cd.solve(*random_complete(20, 0))
+
+    with ThreadPoolExecutor(1) as fresh_thread:
+        assert fresh_thread.submit(after_their_run).result().optimal
 
 
 def test_repeated_and_reversed_edges_add_up():

@@ -17,6 +17,9 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("\nStopped." + " The same command again resumes." * (ctx.invoked_subcommand == "fuse"), err=True)
+            raise SystemExit(130) from None
         except BrokenPipeError:
             raise
         except (InputError, OSError) as error:

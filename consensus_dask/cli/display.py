@@ -57,14 +57,18 @@ def summary(results: Results, counts: Counter[str], out: str, seconds: float) ->
     if counts["left out"]:
         say(f"The input no longer has {_count(counts['left out'], 'image')}: such results are kept, but left out.")
     if len(results):
-        _experts(results)
+        _experts(results, out)
         _images(results.images, results.options["kind"])
     _failures(results.failures)
 
 
-def _experts(results: Results) -> None:
+def _experts(results: Results, out: str) -> None:
+    if results.images["experts"].max() == 1:
+        say("\nNo image has two experts' masks, so nothing was merged. Does the pattern split the names rightly?")
+        return
     if not results.pooled:
-        say("\nThe experts are not the same from image to image, so each image has its own table of them.")
+        say("\nThe experts are not the same from image to image, so their scores are not pooled.")
+        say(f"Each image's are in consensus_dask.open_results({out!r}).scores.")
         return
     table = results.experts.filter(["reliability", "fineness", "dice", "object_f1", "images"]).rename(columns=HEADINGS)
     table = table.sort_values("reliability", ascending=False, kind="stable").rename_axis(index=None, columns="Experts")

@@ -90,7 +90,7 @@ def find_files(source: str, suffixes: Collection[str]) -> list[Match]:
         raise InputError(f"{source} does not exist")
     else:
         found = [Match(source)] if suffix_of(source) in suffixes else list(matches(f"{source}/*"))
-        found = [match._replace(stars=()) for match in found if suffix_of(match.url) in suffixes]
+        found = [match for match in found if suffix_of(match.url) in suffixes]
     if "{image}" in source or "{expert}" not in source:
         named = (match._replace(image=match.image or match.url.rpartition("/")[2]) for match in found)
         return [match._replace(image=_without_suffix(match)) for match in named]
@@ -134,28 +134,27 @@ def _ask_for_a_pattern(source: str) -> str:
 
 def _told_apart(found: list[Match]) -> list[Match]:
     """Where a star stands for several folders that repeat an image's name, the folder becomes part of the name."""
-    keys = {(folded(str(match.image)), folded(match.expert or "")) for match in found}
-    if len(keys) == len(found):
+    if all(len({match.folders for match in group}) == 1 for group in by_image(found).values()):
         return found
-    return [match._replace(image="/".join((*_starred_folders(match), str(match.image)))) for match in found]
-
-
-def _starred_folders(match: Match) -> list[str]:
-    return [star for star in match.stars if f"/{star}/" in match.url]
+    return [match._replace(image="/".join((*match.folders, str(match.image)))) for match in found]
 
 
 def _without(found: list[Match], exclude: tuple[str, ...]) -> list[Match]:
     if not exclude:
         return found
-    names = {name for match in found for name in (match.expert, match.image) if name}
+    names = {name for match in found for name in _names(match)}
     dropped = set()
     for pattern in exclude:
         if not (hit := {name for name in names if name == pattern or fnmatchcase(folded(name), folded(pattern))}):
             raise InputError(f"{pattern!r} is to be excluded, but no expert or image has that name")
         dropped |= hit
-    if not (kept := [match for match in found if not {match.expert, match.image} & dropped]):
+    if not (kept := [match for match in found if not _names(match) & dropped]):
         raise InputError(f"excluding {', '.join(exclude)} leaves no masks")
     return kept
+
+
+def _names(match: Match) -> set[str]:
+    return {name for name in (match.expert, match.image, *str(match.image).split("/")) if name}
 
 
 def _image(group: list[Match], spelling: dict[str, str]) -> Image:

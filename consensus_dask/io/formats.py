@@ -74,9 +74,18 @@ def _tiff(url: str) -> list[Mask]:
         planes = tiff.series if all(s.shape == series.shape for s in tiff.series) and series.ndim == 2 else [series]
         _check_size((len(planes), *series.shape))
         pixels = np.stack([plane.asarray() for plane in planes]) if len(planes) > 1 else series.asarray()
-        if series.axes.endswith("S") and pixels.dtype == np.uint8 and pixels.shape[-1] in (3, 4):
-            pixels = _from_colours(pixels)
+        if "S" in series.axes:
+            pixels = _from_samples(pixels, series.axes)
     return [Mask(pixels * np.uint8(255) if pixels.dtype == bool else pixels)]
+
+
+def _from_samples(pixels: Array, axes: str) -> Array:
+    if axes.endswith("S") and pixels.dtype == np.uint8 and pixels.shape[-1] in (2, 3, 4):
+        return _from_colours(pixels[..., [0, 0, 0, 1]] if pixels.shape[-1] == 2 else pixels)
+    raise InputError(
+        "its samples could be colours or slices, being in planes or not of 8 bits: "
+        "save colours as 8-bit RGB, and a volume as grey pages (photometric='minisblack')"
+    )
 
 
 def _nifti(url: str) -> list[Mask]:
@@ -127,7 +136,7 @@ def _from_colours(pixels: Array) -> Array:
     """Each colour is a label that is the same in every file, and a grey equals its level. Transparent is 0."""
     red, green, blue = pixels[..., 0], pixels[..., 1], pixels[..., 2]
     grey = (red == green) & (green == blue)
-    clear = pixels[..., 3] < 128 if pixels.shape[-1] == 4 else np.False_
+    clear = pixels[..., 3] == 0 if pixels.shape[-1] == 4 else np.False_
     if clear.any():
         grey &= red > 0  # black on a transparent ground is a label
     elif grey.all():

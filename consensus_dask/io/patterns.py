@@ -11,16 +11,16 @@ from consensus_dask.io import files
 TOKEN = re.compile(r"(\{[^{}/]*\}|\*)")
 LITTER = re.compile(r"\..*|thumbs\.db|desktop\.ini|__MACOSX|zarr\.json", re.IGNORECASE)
 # In a name such as scan_01_ann, the image gets all that is in doubt.
-FIELDS = {"{image}": "(?P<image>.+)", "{expert}": "(?P<expert>.+?)", "*": "(.*)"}
+FIELDS = {"{image}": "(?P<image>.+)", "{expert}": "(?P<expert>.+?)", "*": ".*"}
 
 
 class Match(NamedTuple):
-    """A file, the names that the pattern's fields took, and what each of its stars stood for."""
+    """A file, the names that the pattern's fields took, and the folders on its way that only a star matched."""
 
     url: str
     image: str | None = None
     expert: str | None = None
-    stars: tuple[str, ...] = ()
+    folders: tuple[str, ...] = ()
 
 
 def folded(name: str) -> str:
@@ -56,11 +56,11 @@ def _walk(found: Match, levels: list[re.Pattern[str]]) -> Iterator[Match]:
         yield found
         return
     level = levels[0]
-    stars = [group for group in range(1, level.groups + 1) if group not in level.groupindex.values()]
+    starred = len(levels) > 1 and not level.groups and FIELDS["*"] in level.pattern
     for name in files.children(found.url):
         if (match := level.fullmatch(unicodedata.normalize("NFC", name))) and not LITTER.fullmatch(name):
             fields = match.groupdict()
             if all(folded(getattr(found, field) or text) == folded(text) for field, text in fields.items()):
                 image, expert = found.image or fields.get("image"), found.expert or fields.get("expert")
-                deeper = Match(f"{found.url}/{name}", image, expert, found.stars + tuple(match[g] for g in stars))
+                deeper = Match(f"{found.url}/{name}", image, expert, found.folders + (name,) * starred)
                 yield from _walk(deeper, levels[1:])

@@ -19,12 +19,13 @@ from consensus_dask.segmentation.fusion import Fusion
 
 
 def save_fusion(store: Store, image: Image, stamp: str, fusion: Fusion, affine: Floats | None) -> None:
+    scores = [[None if math.isnan(x) else x for x in column] for column in fusion.experts.to_numpy().T.tolist()]
     record = _inputs(image) | {
         "stamp": stamp,
         "dtype": fusion.labels.dtype.name,
         "affine": None if affine is None else affine.tolist(),
         "experts": fusion.experts.index.tolist(),
-        "scores": dict(zip(fusion.experts.columns, fusion.experts.to_numpy().T.tolist(), strict=True)),
+        "scores": dict(zip(fusion.experts.columns, scores, strict=True)),
         "classes": None if fusion.classes is None else fusion.classes.tolist(),
         **{field: getattr(fusion, field) for field in ("dispute", "optimal", "gap", "converged")},
     }
@@ -81,7 +82,7 @@ class Results(Mapping[str, Fusion]):
         if record is None or "error" in record:
             raise KeyError(name if record is None else f"{name} failed: {record['error']}")
         folder, classes = self.store.folder(name), record["classes"]
-        scores = pd.DataFrame(record["scores"], pd.Index(record["experts"], name="expert"))
+        scores = pd.DataFrame(record["scores"], pd.Index(record["experts"], name="expert"), dtype=float)
         return Fusion(
             stored_array(f"{folder}/0").view(record["dtype"]),
             stored_array(f"{folder}/confidence"),
@@ -116,7 +117,7 @@ class Results(Mapping[str, Fusion]):
     def scores(self) -> pd.DataFrame:
         """Every image's table of experts, one below the other."""
         rows, columns = self._scan[1:3]
-        return pd.DataFrame(rows, columns=["image", "expert", *columns]).set_index(["image", "expert"])
+        return pd.DataFrame(rows, columns=["image", "expert", *columns]).set_index(["image", "expert"]).astype(float)
 
     @cached_property
     def experts(self) -> pd.DataFrame:
@@ -126,9 +127,9 @@ class Results(Mapping[str, Fusion]):
         """
         if not self.pooled:
             return self.scores
-        compared = self.scores.groupby("image").transform("size") > 1
-        counts = self.scores.groupby("expert").size()
-        return self.scores[compared].groupby("expert").mean().reindex(counts.index).assign(images=counts)
+        scores = self.scores.dropna()
+        compared, counts = scores.groupby("image").transform("size") > 1, scores.groupby("expert").size()
+        return scores[compared].groupby("expert").mean().reindex(counts.index).assign(images=counts)
 
     @property
     def failures(self) -> dict[str, str]:

@@ -30,7 +30,7 @@ def cluster(workers: int | None, scheduler: str | None) -> Iterator[str]:
         except (OSError, ValueError) as error:
             raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from None
         with client, dask.config.set(SETTINGS):
-            yield f"the scheduler at {scheduler}"
+            yield f"the scheduler at {scheduler}" + ("" if client.nthreads() else ", as soon as it has workers")
         return
     count = workers or CPU_COUNT
     with (

@@ -8,13 +8,17 @@ from consensus_dask.model.atoms import NO_VOTE, Atoms, tally
 
 
 def confidence(atoms: Atoms, said: Ints, mass: Floats, labels: Ints) -> Floats:
-    """For each row, the share of its voters whose group and the row's segment are each other's best match by IoU."""
+    """For each row, the share of its voters whose group and the row's segment are each other's best match by IoU.
+
+    Label 0 is background. Where there is any, it matches the experts' background and nothing else.
+    """
     table, row = tally(said, mass, labels)
     view = table.first * atoms.experts + atoms.column[table.second]  # a segment, as far as one expert saw it
     union = totals(view, table.mass)[view] + totals(table.second, table.mass)[table.second] - table.mass
-    mutual = np.ones(len(view), bool)
+    mutual = ((table.first > 0) == atoms.marked[table.second]) | labels.all()
+    iou = mutual * table.mass / union
     for side in (view, table.second):
-        mutual &= heaviest(side, table.mass / union, side.max(initial=0) + 1)[side] == np.arange(len(side))
+        mutual &= heaviest(side, iou, side.max(initial=0) + 1)[side] == np.arange(len(side))
     return share(totals(row, mutual[table.pair], len(said)), (said != NO_VOTE).sum(axis=1), 0.0)
 
 

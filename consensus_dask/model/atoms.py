@@ -36,6 +36,11 @@ class Atoms(NamedTuple):
     def in_input_order(self, by_column: Floats) -> Floats:
         return by_column[np.argsort(self.expert)]
 
+    def lead_of_marks(self, said: Ints) -> Ints:
+        """For each row of votes, by how many those for an object outnumber those for background."""
+        lead: Ints = np.append(np.where(self.marked, 1, -1), 0).astype(np.int8)[said].sum(axis=1)
+        return lead
+
     def sole_foregrounds(self) -> dict[int, int]:
         """The columns that hold exactly one value besides background, and that value."""
         column, value = self.column[self.marked], self.value[self.marked]

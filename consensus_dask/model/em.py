@@ -80,8 +80,15 @@ def fit(ballot: Ballot, sizes: Floats, *, amus: bool, prior: float | None, budge
     return Fit(solution.labels, max(gaps, default=0.0), converged)
 
 
-def rates(ballot: Ballot, labels: Ints) -> dict[str, Floats]:
-    """Each expert's scores against a partition. An expert who had no pair to get wrong scores 1."""
+def rates(ballot: Ballot, labels: Ints, seen: Bools) -> dict[str, Floats]:
+    """Each expert's scores against a partition. `seen` is nodes × experts.
+
+    A pair is on the ballot only because some expert splits it, so one stray object could be all that theta 1 rests on.
+    Each segment's undisputed inside therefore counts as one more pair that is kept together.
+    """
     right, cast = ballot.counts(ballot.joined(labels))
+    insides = [np.count_nonzero(np.bincount(labels[saw])) for saw in seen.T]
+    right[1] += insides
+    cast[1] += insides
     theta0, theta1 = np.where(cast > 0, right / np.maximum(cast, 1), 1.0)
     return {"reliability": theta0 + theta1 - 1, "fineness": theta0 - theta1, "theta0": theta0, "theta1": theta1}

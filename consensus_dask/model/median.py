@@ -9,37 +9,42 @@ import numpy as np
 
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.tables import contingency, first_slot, numbered, totals
-from consensus_dask.core.types import Bools, Floats, Ints
+from consensus_dask.core.types import Floats, Ints
 from consensus_dask.model.atoms import NO_VOTE, Atoms, votes
 
 MOST_ROUNDS = 4
 LEAST_GAIN = 1e-7  # for each item moved. Two experts tie everywhere, and rounding must not decide.
 TABLE_FULL = -1
+MAY_MOVE, MAY_FOUND, MUST_MOVE = range(3)
 
 
 def median(atoms: Atoms, start: Ints) -> Ints:
     """Improve a labelling of the atoms by moving blocks of them until no move gains.
 
-    The blocks are single atoms, whole segments (a merger), and the parts into which each expert cuts the segments.
+    The blocks are single atoms, whole segments (a merger), and the parts into which each expert cuts the segments. A
+    segment must hold most of some expert's group: slivers, which tie where there are two experts, are not wanted.
     """
     said, weight = _with_sizes(atoms)
     atom, group = votes(atoms.said)
-    group_mass = totals(group, atoms.mass[atom])
+    group_mass = np.append(totals(group, atoms.mass[atom], len(atoms.value)), np.inf)
     segment, slots, calm = numbered(start)[0], 16 * len(weight), 0
-    steps = ["atoms", "segments", *range(atoms.experts)]
+    steps = ["atoms", "segments", *range(atoms.experts), "slivers"]
     for step in steps * MOST_ROUNDS:
+        block = np.arange(len(segment)) if step == "atoms" else segment
+        rule = np.full(block.max() + 1, MAY_MOVE)
         if isinstance(step, int):
             parts = contingency(segment, atoms.said[:, step] + 1, atoms.mass)
-            # Only most of some expert's group may found a segment: slivers, which tie with two experts, may not.
-            block, founds = parts.pair, 2 * parts.mass > np.r_[np.inf, group_mass][parts.second]
-        else:
-            block = np.arange(len(segment)) if step == "atoms" else segment.copy()
-            founds = np.zeros(block.max() + 1, bool)
-        moved = segment.copy()
-        while (
-            moves := _move_blocks(said, atoms.mass, weight, atoms.experts, block, founds, moved, slots)
-        ) == TABLE_FULL:
-            moved, slots = segment.copy(), 2 * slots
+            block, rule = parts.pair, np.where(2 * parts.mass > group_mass[parts.second - 1], MAY_FOUND, MAY_MOVE)
+        elif step == "slivers":
+            parts = contingency(segment[atom], group, atoms.mass[atom])
+            rule = np.where(totals(parts.first, 2 * parts.mass > group_mass[parts.second], len(rule)), rule, MUST_MOVE)
+        while True:
+            moved = segment.copy()
+            if (
+                moves := _move_blocks(said, atoms.mass, weight, atoms.experts, block, rule, moved, slots)
+            ) != TABLE_FULL:
+                break
+            slots *= 2
         segment, calm = (numbered(moved)[0], 0) if moves else (segment, calm + 1)
         if calm == len(steps):
             break
@@ -58,7 +63,7 @@ def _with_sizes(atoms: Atoms) -> tuple[Ints, Floats]:
 
 @kernel
 def _move_blocks(
-    said: Ints, mass: Floats, weight: Floats, experts: int, block: Ints, founds: Bools, segment: Ints, slots: int
+    said: Ints, mass: Floats, weight: Floats, experts: int, block: Ints, rule: Ints, segment: Ints, slots: int
 ) -> int:
     """Move each block once to where it costs least, and count the moves. A block lies within one segment.
 
@@ -68,7 +73,7 @@ def _move_blocks(
     keys, cells = np.empty(slots, np.int64), np.empty(slots, np.float64)  # the count table, hashed
     home, held, main = np.empty(groups, np.int64), np.empty(groups, np.int64), np.empty(columns + 1, np.int64)
     at_home, load = np.empty(groups, np.float64), np.empty(groups, np.float64)
-    first, following = np.empty(len(founds), np.int64), np.empty(len(block), np.int64)
+    first, following = np.empty(len(rule), np.int64), np.empty(len(block), np.int64)
     keys[:], cells[:], at_home[:], load[:], first[:] = -1, 0.0, 0.0, 0.0, -1
     used, fresh, moves = 0, 0, 0
     for atom in range(len(block)):
@@ -102,12 +107,12 @@ def _move_blocks(
             if column < experts:
                 main[column] = home[main[column]] if main[column] >= 0 else own
             else:
-                main[column] = fresh if founds[b] else own
+                main[column] = fresh if rule[b] == MAY_FOUND else own
             tried = main[column] == own
             for earlier in range(column):
                 tried |= main[earlier] == main[column]
             if not tried:
-                if least == np.inf:
+                if least == np.inf and rule[b] != MUST_MOVE:
                     least = _cost(keys, cells, weight, load, held, count, own, 1.0) - LEAST_GAIN * size
                 cost = _cost(keys, cells, weight, load, held, count, main[column], 0.0)
                 if cost < least:

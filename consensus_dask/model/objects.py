@@ -4,27 +4,35 @@ import numpy as np
 
 from consensus_dask.core.tables import totals
 from consensus_dask.core.types import Bools, Floats, Ints
-from consensus_dask.model.atoms import NO_VOTE, Atoms, votes
+from consensus_dask.model.atoms import NO_VOTE, Atoms, tally, votes
+from consensus_dask.model.median import median
+
+LEAST_FILLED = 0.25  # of the experts' objects, by what they share; less is a chance overlap of different objects
 
 
 def is_background(atoms: Atoms, said: Ints, mass: Floats, labels: Ints) -> Bools:
     """For each segment, whether most of the votes in it are for background."""
-    row, group = votes(said)
-    return totals(labels[row], np.where(atoms.marked[group], -mass[row], mass[row]), labels.max() + 1) > 0
+    return totals(labels, mass * atoms.lead_of_marks(said)) < 0
 
 
-def keep_ties(atoms: Atoms, labels: Ints) -> Ints:
-    """Lift out of the background each object that half of the experts drew.
+def with_lost_objects(atoms: Atoms, labels: Ints) -> Ints:
+    """Lift out of the background the objects that at least half of the experts drew.
 
-    The cost of such an object all but ties, and slight differences between its outlines would decide against it. It is
-    the atom that half of its voters mark, and that on average makes up most of their objects.
+    The cost of such an object can all but tie, and then slight differences between its outlines decide against it.
     """
     if atoms.marked.all():
         return labels
     atom, group = votes(atoms.said)
-    marked, count = atoms.marked[group], len(labels)
-    drawn = totals(atom, marked, count)
-    filled = totals(atom, marked * atoms.mass[atom] / totals(group, atoms.mass[atom])[group], count)
-    kept = (2 * drawn >= (atoms.said != NO_VOTE).sum(axis=1)) & (2 * filled > drawn)
-    kept &= is_background(atoms, atoms.said, atoms.mass, labels)[labels]
-    return np.where(kept, labels.max() + np.cumsum(kept), labels)
+    mass, sunk = atoms.mass[atom], is_background(atoms, atoms.said, atoms.mass, labels)[labels]
+    sizes = totals(group, mass)
+    lost = np.append(atoms.marked & (2 * totals(group, mass * sunk[atom]) > sizes), False)[atoms.said]
+    found = np.flatnonzero(sunk & (2 * lost.sum(axis=1) >= np.maximum((atoms.said != NO_VOTE).sum(axis=1), 1)))
+    if not len(found):
+        return labels
+    drawn = atoms._replace(said=np.where(lost[found], atoms.said[found], NO_VOTE), mass=atoms.mass[found])
+    objects = median(drawn, np.arange(len(found)))
+    table = tally(drawn.said, drawn.mass, objects)[0]
+    filled = totals(table.first, table.mass**2 / sizes[table.second]) / totals(table.first, table.mass)
+    labels = labels.copy()
+    labels[found] = np.where(filled[objects] >= LEAST_FILLED, labels.max() + 1 + objects, labels[found])
+    return labels

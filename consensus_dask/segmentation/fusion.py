@@ -58,7 +58,10 @@ class Fusion:
 
 
 def experts_table(atoms: Atoms, scores: dict[str, Floats], names: list[object]) -> pd.DataFrame:
-    rows = atoms.in_input_order(np.stack(list(scores.values()), axis=1))
+    """An expert who cast no vote has no scores."""
+    rows = np.stack(list(scores.values()), axis=1)
+    rows[np.bincount(atoms.column, minlength=atoms.experts) == 0] = np.nan
+    rows = atoms.in_input_order(rows)
     return pd.DataFrame(rows, pd.Index(names, name="expert", tupleize_cols=False), list(scores))
 
 

@@ -1,5 +1,6 @@
 """One image's masks, whether in memory or in tiles, and the steps that fuse them."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
@@ -64,6 +65,8 @@ class Masks:
 
 
 def _as_array(array: Any, source: str) -> Any:
+    if isinstance(array, str | os.PathLike):
+        raise InputError(f"{source} must be an array, not {array!r}; fuse_corpus reads files, superpixels() runs SLIC")
     if np.ma.is_masked(array):
         raise InputError(f"{source} is a masked array: fill the masked pixels with a value, and `ignore` that")
     try:

@@ -8,7 +8,7 @@ from consensus_dask.model import agreement, em
 from consensus_dask.model.atoms import NO_VOTE, Atoms, find_atoms
 from consensus_dask.model.classes import WHITES
 from consensus_dask.model.median import median
-from consensus_dask.model.objects import is_background, keep_ties
+from consensus_dask.model.objects import is_background, with_lost_objects
 from consensus_dask.options import Options
 from consensus_dask.segmentation.cells import Cells, pieces
 from consensus_dask.segmentation.fusion import Fusion, dispute, experts_table
@@ -23,11 +23,15 @@ def fuse_segments(cells: Cells, names: list[object], options: Options, spread: S
     atoms, atom = segment_atoms(cells, len(names), options)
     ultrapixels = find_ultrapixels(cells, atoms, atom, superpixel)
     amus, budget = options.method == "amus", Budget.of(options.time_limit)
-    fit = em.fit(ultrapixels.ballot, ultrapixels.sizes, amus=amus, prior=options.prior, budget=budget, spread=spread)
+    sizes, ends = ultrapixels.sizes, ultrapixels.ballot.ends
+    if options.prior is not None:  # a coarse prior merges objects with each other, never with the background
+        outside = atoms.lead_of_marks(ultrapixels.said) < 0
+        sizes = sizes * (outside[ends[:, 0]] == outside[ends[:, 1]])
+    fit = em.fit(ultrapixels.ballot, sizes, amus=amus, prior=options.prior, budget=budget, spread=spread)
     labels, judged = fit.labels[ultrapixels.of_cell], fit.labels
     if options.method == "median":
-        labels = keep_ties(atoms, median(atoms, prevailing(atom, labels, cells.area)))[atom]
-        labels = without_specks(cells, atoms.said, atom, labels)
+        labels = with_lost_objects(atoms, median(atoms, prevailing(atom, labels, cells.area)))[atom]
+        labels = without_specks(cells, atoms.said, atom, labels, needed=0.5)
         judged = prevailing(ultrapixels.of_cell, labels, cells.area)
     parts = contingency(atom, labels, cells.area)
     said, voted = atoms.said[parts.first], (atoms.said != NO_VOTE).any(axis=1)[parts.first]
@@ -39,7 +43,9 @@ def fuse_segments(cells: Cells, names: list[object], options: Options, spread: S
         ids = np.append(atoms.value, options.ignore or 0)[said]
         if (ids == ids[:, :1]).all():  # all experts give the same partition with the same ids, which are worth keeping
             named = _narrowed(ids[:, 0])
-    scores = em.rates(ultrapixels.ballot, judged) | {"object_f1": agreement.object_f1(atoms)}
+    scores = em.rates(ultrapixels.ballot, judged, ultrapixels.said != NO_VOTE) | {
+        "object_f1": agreement.object_f1(atoms)
+    }
     return Fusion(
         named[parts.pair],
         confidence.astype(np.float32)[parts.pair],
@@ -61,9 +67,11 @@ def segment_atoms(cells: Cells, experts: int, options: Options) -> tuple[Atoms, 
     if not binary:
         return atoms, atom[cells.row]
     values = values[cells.row]
+    likely = atoms.lead_of_marks(atoms.said) > 0
     for column, value in binary.items():
         mask = values[:, atoms.expert[column]]
-        piece = pieces(cells, mask)[0][mask == value]
+        bridge = likely & (atoms.said[:, column] == NO_VOTE)  # not seeing part of an object is no vote to split it
+        piece = pieces(cells, ((mask == value) | bridge[atom[cells.row]]) * 1)[0][mask == value]
         mask[mask == value] = value if piece.min() == piece.max() else _ids(piece, options)
     return find_atoms(values, cells.area, options.background, options.ignore)
 

@@ -11,10 +11,11 @@ SPECK_AREA = 40
 REAL_SHARE = 0.3
 
 
-def without_specks(cells: Cells, said: Ints, atom: Ints, labels: Ints) -> Ints:
+def without_specks(cells: Cells, said: Ints, atom: Ints, labels: Ints, needed: float) -> Ints:
     """Give each speck the label of the piece with which it shares its longest border, other specks aside.
 
-    A small piece is real, and stays, where half of the experts drew a connected region that it makes up much of.
+    A small piece is real, and stays, where it makes up much of a connected region of some experts: at least one, and
+    at least the share `needed`.
     """
     piece, count = pieces(cells, labels)
     speck = totals(piece, cells.area) < SPECK_AREA
@@ -28,7 +29,7 @@ def without_specks(cells: Cells, said: Ints, atom: Ints, labels: Ints) -> Ints:
         table = contingency(piece[seen], region[seen], cells.area[seen])
         voters += totals(table.first, table.mass, count) > 0
         support += totals(table.first, table.mass >= REAL_SHARE * totals(region, cells.area)[table.second], count) > 0
-    speck &= 2 * support < voters
+    speck &= (support < np.maximum(needed * voters, 1)) & (voters > 0)
     ends, faces = borders(cells.ends, cells.faces, piece, count)
     inner, outer, faces = ends.T.ravel(), ends[:, ::-1].T.ravel(), np.r_[faces, faces]
     label = np.empty(count, np.int64)

@@ -12,9 +12,10 @@ from consensus_dask.segmentation.superpixels import from_masks
 
 
 class Ultrapixels(NamedTuple):
-    """Each cell's ultrapixel; the votes on each two that touch; and the summed area of the two."""
+    """Each cell's ultrapixel; what the experts say of each; the votes on each two that touch, and their summed area."""
 
     of_cell: Ints
+    said: Ints
     ballot: Ballot
     sizes: Floats
 
@@ -22,11 +23,13 @@ class Ultrapixels(NamedTuple):
 def find_ultrapixels(cells: Cells, atoms: Atoms, atom: Ints, superpixel: Ints | None) -> Ultrapixels:
     """`atom` and `superpixel` are given for each cell. With no superpixels, they come from the masks."""
     if superpixel is None:
-        rows, row = atoms.said, without_specks(cells, atoms.said, atom, atom[from_masks(cells, atoms.said, atom)])
+        core = from_masks(cells, atoms.said, atom)
+        rows, row = atoms.said, without_specks(cells, atoms.said, atom, atom[core], needed=0)
     else:
         superpixel = numbered(superpixel)[0]
         row, rows = distinct_rows(majority(atoms, atoms.said[atom], cells.area, superpixel))
         row = row[superpixel]
     ultrapixel, count = pieces(cells, row)
-    ballot = Ballot.of(rows[row[examples(ultrapixel, count)]], borders(cells.ends, cells.faces, ultrapixel, count)[0])
-    return Ultrapixels(ultrapixel, ballot, totals(ultrapixel, cells.area)[ballot.ends].sum(axis=1))
+    said = rows[row[examples(ultrapixel, count)]]
+    ballot = Ballot.of(said, borders(cells.ends, cells.faces, ultrapixel, count)[0])
+    return Ultrapixels(ultrapixel, said, ballot, totals(ultrapixel, cells.area)[ballot.ends].sum(axis=1))

@@ -10,16 +10,20 @@ from consensus_dask.core.types import Floats, Ints
 from consensus_dask.solver.budget import Budget
 from consensus_dask.solver.graph import Graph, contract, positive_pieces
 
+MOST_ROUNDS = 100  # at full size. A long chain may lose only a few nodes a round, which would take quadratic time.
+DOUBT = 1e-14  # a running sum may be off by this share of all that went through it
+TIED = 1e-12
+
 
 def reduce(graph: Graph, budget: Budget) -> tuple[Graph, Ints]:
     """Apply the local rules until none applies. Returns the smaller graph and each node's node in it."""
-    node = singletons(graph.n)
+    node, allowed = singletons(graph.n), MOST_ROUNDS * len(graph.ends)
     while True:
         weights, group, count = provable_joins(graph)
         smaller = contract(graph.ends, weights, group, count)
-        stuck = count == graph.n
+        stuck, allowed = count == graph.n, allowed - len(graph.ends)
         graph, node = smaller, group[node]
-        if stuck or not len(graph.ends) or budget.expired():
+        if stuck or not len(graph.ends) or allowed < 0 or budget.expired():
             return graph, node
 
 
@@ -68,11 +72,12 @@ def _absorb_followers(graph: Graph, weights: Floats, favourite: Ints, group: Int
         for slot in range(start[hub], start[hub + 1]):
             row[neighbour[slot]], row_of[neighbour[slot]] = weights[edge[slot]], hub
             strength += abs(weights[edge[slot]])
+        handled = strength
         for hub_slot in range(start[hub], start[hub + 1]):
             v = neighbour[hub_slot]
             if favourite[v] != hub or hub_of[v] >= 0 or row[v] <= 0:
                 continue
-            link, hub_rest, own_rest = row[v], strength - row[v], 0.0
+            link, hub_rest, own_rest = row[v] * (1 + TIED), max(strength - row[v], 0.0) + DOUBT * handled, 0.0
             for slot in range(start[v], start[v + 1]):
                 if neighbour[slot] != hub and hub_of[neighbour[slot]] != hub:
                     own_rest += abs(weights[edge[slot]])
@@ -86,7 +91,7 @@ def _absorb_followers(graph: Graph, weights: Floats, favourite: Ints, group: Int
                         mismatch += abs(pull - (1 - share) * weights[edge[slot]]) - abs(pull)
                 if link < mismatch:
                     continue
-            hub_of[hub], hub_of[v], strength = hub, hub, hub_rest
+            hub_of[hub], hub_of[v], strength, handled = hub, hub, strength - row[v], handled + own_rest
             unite(group, hub, v)
             for slot in range(start[v], start[v + 1]):
                 t = neighbour[slot]
