@@ -8,7 +8,7 @@ from consensus_dask.jobs.spread import on_workers, tiled
 from consensus_dask.options import Options, checked_time_limit
 from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.segmentation.image import Masks, fuse_masks
-from consensus_dask.solver import Budget, Solution, checked_graph, solve_graph
+from consensus_dask.solver import Budget, Solution, checked_graph, solve_graph, warm_up
 
 
 def fuse(
@@ -62,5 +62,6 @@ def solve(edges: ArrayLike, weights: ArrayLike, *, n: int | None = None, time_li
         >>> solution.labels.tolist(), solution.objective, solution.optimal
         ([0, 0, 1], 3.0, True)
     """
-    budget = Budget.of(checked_time_limit(time_limit))
-    return solve_graph(checked_graph(edges, weights, n), budget, on_workers)
+    seconds, graph = checked_time_limit(time_limit), checked_graph(edges, weights, n)
+    warm_up()
+    return solve_graph(graph, Budget.of(seconds), on_workers)

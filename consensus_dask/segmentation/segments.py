@@ -14,7 +14,7 @@ from consensus_dask.segmentation.cells import Cells, pieces
 from consensus_dask.segmentation.fusion import Fusion, dispute, experts_table
 from consensus_dask.segmentation.speckle import without_specks
 from consensus_dask.segmentation.ultrapixels import find_ultrapixels
-from consensus_dask.solver import Budget, Spread
+from consensus_dask.solver import Budget, Spread, warm_up
 
 
 def fuse_segments(cells: Cells, names: list[object], options: Options, spread: Spread) -> Fusion:
@@ -22,6 +22,7 @@ def fuse_segments(cells: Cells, names: list[object], options: Options, spread: S
     superpixel = cells.values[cells.row, -1] if cells.values.shape[1] > len(names) else None
     atoms, atom = segment_atoms(cells, len(names), options)
     ultrapixels = find_ultrapixels(cells, atoms, atom, superpixel)
+    warm_up()
     amus, budget = options.method == "amus", Budget.of(options.time_limit)
     sizes, ends = ultrapixels.sizes, ultrapixels.ballot.ends
     if options.prior is not None:  # a coarse prior merges objects with each other, never with the background
