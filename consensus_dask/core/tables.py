@@ -21,8 +21,8 @@ class Contingency(NamedTuple):
 
 def numbered(values: Ints) -> tuple[Ints, Ints]:
     """Each value's number, counted in order of first appearance, and the value of each number."""
-    number, distinct = distinct_rows(values[:, None])
-    return number, distinct[:, 0]
+    number, first = _number_rows(np.ascontiguousarray(values, np.int64).reshape(-1, 1))
+    return number, values[first]
 
 
 def totals(group: Ints, mass: Array, count: int = 0) -> Floats:
@@ -33,7 +33,8 @@ def contingency(first: Ints, second: Ints, mass: Array) -> Contingency:
     """The sparse count table of two numberings."""
     width = int(second.max(initial=0)) + 1
     pair, keys = numbered(first * width + second)
-    return Contingency(keys // width, keys % width, totals(pair, mass), pair)
+    rows = keys // width
+    return Contingency(rows, keys - rows * width, totals(pair, mass), pair)
 
 
 def distinct_rows(table: Ints) -> tuple[Ints, Ints]:
@@ -68,7 +69,7 @@ def heaviest(group: Ints, mass: Floats, count: int) -> Ints:
 @kernel
 def _number_rows(table: Ints) -> tuple[Ints, Ints]:
     """A hash table holds the first row of each kind. Where it fills up, the count starts again in a larger one."""
-    number, first, size = np.empty(len(table), np.int64), np.empty(len(table), np.int64), min(len(table), 4096)
+    number, first, size = np.empty(len(table), np.int64), np.empty(len(table), np.int64), min(len(table), 2**15)
     while True:
         slots, count = np.empty(3 * size, np.int64), 0
         slots[:] = -1

@@ -6,6 +6,8 @@ from consensus_dask.core.tables import heaviest, numbered, totals
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.model.atoms import NO_VOTE, Atoms, tally
 
+VOTES_AT_ONCE = 2**18
+
 
 def confidence(atoms: Atoms, said: Ints, mass: Floats, labels: Ints) -> Floats:
     """For each row, the share of its voters whose group and the row's segment are each other's best match by IoU.
@@ -24,17 +26,18 @@ def confidence(atoms: Atoms, said: Ints, mass: Floats, labels: Ints) -> Floats:
 
 def object_f1(atoms: Atoms) -> Floats:
     """Each expert's mean F1 with the others: the share of two experts' objects that match at an IoU above one half."""
-    experts, scores = atoms.experts, np.zeros((atoms.experts, atoms.experts))
-    for column in range(experts - 1):
-        theirs, own, mass, _ = atoms.overlaps(column)
-        other = atoms.column[theirs]
-        own_view = numbered(own * experts + other)[0]  # an object, as far as the other expert saw it
-        own_size, their_size = totals(own_view, mass)[own_view], totals(theirs, mass)[theirs]
-        matched = (3 * mass > own_size + their_size) & atoms.marked[own] & atoms.marked[theirs]
-        # The shares of an object that lie in its overlaps add up to one.
-        objects = totals(other, atoms.marked[own] * mass / own_size + atoms.marked[theirs] * mass / their_size, experts)
-        scores[column] = share(2 * totals(other, matched, experts), np.rint(objects), 1.0)
-    scores = np.triu(scores, 1)
+    experts, objects, matches = atoms.experts, np.zeros(atoms.experts**2), np.zeros(atoms.experts**2)
+    pairs, step = np.argwhere(np.tri(experts, k=-1, dtype=bool)), VOTES_AT_ONCE // len(atoms.mass) + 1
+    for start in range(0, len(pairs), step):
+        first, second, mass, _ = atoms.overlaps(pairs[start : start + step])
+        pair, both_sizes = atoms.column[first] * experts + atoms.column[second], np.zeros(len(mass))
+        for own, other in ((first, second), (second, first)):
+            view = numbered(own * experts + atoms.column[other])[0]  # an object, as far as the other expert saw it
+            size = totals(view, mass)[view]
+            objects += totals(pair, atoms.marked[own] * mass / size, experts**2)  # an object's shares add up to one
+            both_sizes += size
+        matches += totals(pair, (3 * mass > both_sizes) & atoms.marked[first] & atoms.marked[second], experts**2)
+    scores = np.tril(share(2 * matches, np.rint(objects), 1.0).reshape(experts, experts), -1)
     return mean_over_others(atoms, scores + scores.T)
 
 

@@ -47,12 +47,11 @@ class Atoms(NamedTuple):
         sole = np.bincount(column)[column] == 1
         return dict(zip(column[sole].tolist(), value[sole].tolist(), strict=True))
 
-    def overlaps(self, column: int) -> Contingency:
-        """The mass that each group of one expert (second) shares with each group of the experts after it (first)."""
-        atom, group = votes(self.said[:, column + 1 :])
-        own = self.said[:, column][atom]
-        seen = own != NO_VOTE
-        return contingency(group[seen], own[seen], self.mass[atom[seen]])
+    def overlaps(self, pairs: Ints) -> Contingency:
+        """The mass that each two groups share, for some pairs of columns."""
+        first, second = (self.said.T[side].ravel() for side in pairs.T)
+        mass, both = np.tile(self.mass, len(pairs)), np.minimum(first, second) != NO_VOTE
+        return contingency(first, second, mass) if both.all() else contingency(first[both], second[both], mass[both])
 
 
 def find_atoms(values: Ints, mass: Floats, background: int | None, ignore: int | None) -> tuple[Atoms, Ints]:
@@ -82,8 +81,8 @@ def _numbered_votes(values: Ints, ignore: int | None) -> tuple[Ints, Ints]:
 
 def votes(said: Ints) -> tuple[Ints, Ints]:
     """The row and the group of every vote that was cast."""
-    cast = np.flatnonzero(said != NO_VOTE)
-    return cast // said.shape[1], said.ravel()[cast]
+    row, group = np.arange(len(said)).repeat(said.shape[1]), said.ravel()
+    return (row, group) if group.min(initial=0) != NO_VOTE else (row[group != NO_VOTE], group[group != NO_VOTE])
 
 
 def tally(said: Ints, mass: Floats, labels: Ints) -> tuple[Contingency, Ints]:

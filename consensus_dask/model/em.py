@@ -16,29 +16,30 @@ ROUND_WORK, WORK_PER_EDGE = DEFAULT_WORK / 10, 2_000
 
 
 class Ballot(NamedTuple):
-    """Pairs of nodes, and for each pair and expert whether the expert keeps it together, splits it, or neither."""
+    """Pairs of nodes, and for each pair and expert a 1 where the expert keeps it together, or splits it."""
 
     n: int
     ends: Ints
-    together: Bools
-    apart: Bools
+    together: Floats
+    apart: Floats
 
     @classmethod
     def of(cls, said: Ints, ends: Ints) -> "Ballot":
         first, second = said[ends[:, 0]], said[ends[:, 1]]
         cast = (first != NO_VOTE) & (second != NO_VOTE)
         seen = cast.any(axis=1)
-        return cls(len(said), ends[seen], (cast & (first == second))[seen], (cast & (first != second))[seen])
+        together, apart = ((cast & votes)[seen].astype(np.float64) for votes in (first == second, first != second))
+        return cls(len(said), ends[seen], together, apart)
 
     def joined(self, labels: Ints) -> Bools:
         joined: Bools = labels[self.ends[:, 0]] == labels[self.ends[:, 1]]
         return joined
 
-    def counts(self, joined: Bools) -> tuple[Ints, Ints]:
+    def counts(self, joined: Bools) -> tuple[Floats, Floats]:
         """Each expert's votes with the consensus, and all votes: row 0 on the pairs that it splits, row 1 the rest."""
-        right = np.stack([self.apart[~joined].sum(axis=0), self.together[joined].sum(axis=0)])
-        wrong = np.stack([self.together[~joined].sum(axis=0), self.apart[joined].sum(axis=0)])
-        return right, right + wrong
+        sides = np.array([~joined, joined], np.float64)
+        apart, together = sides @ self.apart, sides @ self.together
+        return np.array([apart[0], together[1]]), apart + together
 
 
 class Fit(NamedTuple):

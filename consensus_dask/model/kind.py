@@ -1,6 +1,7 @@
 """The rule that tells classes, whose ids mean the same to everyone, from segments, whose ids are arbitrary."""
 
 from collections.abc import Iterable
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -33,16 +34,14 @@ class Evidence(NamedTuple):
 def evidence(atoms: Atoms) -> Evidence:
     foreground, equal, matched = frozenset(np.unique(atoms.value[atoms.marked])[:2].tolist()), 0.0, 0.0
     compared = len(np.unique(atoms.column[atoms.marked])) > 1
-    for column in range(min(atoms.experts, MOST_EXPERTS) - 1):
-        table = atoms.overlaps(column)
-        both = atoms.marked[table.first] & atoms.marked[table.second]
-        for other in range(column + 1, min(atoms.experts, MOST_EXPERTS)):
-            cells = np.flatnonzero(both & (atoms.column[table.first] == other))
-            cells = cells[np.argsort(-table.mass[cells], kind="stable")[:MOST_OVERLAPS]]
-            first, second, mass = table.first[cells], table.second[cells], table.mass[cells]
-            same = atoms.value[first] == atoms.value[second]
-            equal += mass[same].sum()
-            matched += mass.sum() if same.all() else _best_matching(first, second, mass)
+    for pair in combinations(range(min(atoms.experts, MOST_EXPERTS)), 2):
+        table = atoms.overlaps(np.array([pair]))
+        cells = np.flatnonzero(atoms.marked[table.first] & atoms.marked[table.second])
+        cells = cells[np.argsort(-table.mass[cells], kind="stable")[:MOST_OVERLAPS]]
+        first, second, mass = table.first[cells], table.second[cells], table.mass[cells]
+        same = atoms.value[first] == atoms.value[second]
+        equal += mass[same].sum()
+        matched += mass.sum() if same.all() else _best_matching(first, second, mass)
     return Evidence(equal, matched, foreground, compared)
 
 

@@ -1,6 +1,8 @@
 """What fusing one image gives."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -62,7 +64,13 @@ def experts_table(atoms: Atoms, scores: dict[str, Floats], names: list[object]) 
     rows = np.stack(list(scores.values()), axis=1)
     rows[np.bincount(atoms.column, minlength=atoms.experts) == 0] = np.nan
     rows = atoms.in_input_order(rows)
-    return pd.DataFrame(rows, pd.Index(names, name="expert", tupleize_cols=False), list(scores))
+    return pd.DataFrame(rows, _index(*names).rename("expert"), _index(*scores).view(), copy=False)
+
+
+@lru_cache(64, typed=True)
+def _index(*names: Hashable) -> "pd.Index[Any]":
+    """Pandas takes as long to look a few names over as EM takes for a round."""
+    return pd.Index(names, tupleize_cols=False)
 
 
 def dispute(atoms: Atoms, said: Ints, mass: Floats, confidence: Floats) -> float:

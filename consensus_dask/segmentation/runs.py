@@ -55,10 +55,10 @@ def find_runs(masks: Sequence[Array], names: Sequence[str]) -> Runs:
     if "F" in orders:
         row, rows = start[:-1] // shape[-1], np.arange(size // shape[-1])
         index["F"] = rows.reshape(shape[:-1], order="F").ravel()[row] + (start[:-1] - row * shape[-1]) * len(rows)
-    values = np.empty((len(start) - 1, len(flat)), np.int64)
-    for column, (mask, order, name) in enumerate(zip(flat, orders, names, strict=True)):
-        values[:, column] = _whole(mask.take(index[order]), name)
-    return Runs(shape, start, values)
+    columns = [_whole(mask.take(index[order]), name) for mask, order, name in zip(flat, orders, names, strict=True)]
+    narrow = np.result_type(*columns)  # interleaving is quicker before widening
+    values = np.stack(columns, axis=1, dtype=narrow if narrow.kind != "f" else np.int64, casting="unsafe")
+    return Runs(shape, start, values.astype(np.int64, copy=False))
 
 
 def _whole(values: Array, name: str) -> Array:

@@ -94,5 +94,6 @@ def _ids(labels: Ints, options: Options) -> Ints:
 
 
 def _narrowed(labels: Ints) -> Array:
-    narrow = labels.astype(np.int32)
-    return narrow if (narrow == labels).all() else labels
+    return next(
+        narrow for dtype in (np.uint16, np.int32, np.int64) if ((narrow := labels.astype(dtype)) == labels).all()
+    )

@@ -87,26 +87,29 @@ def with_adjacency(n: int, ends: Ints, weights: Floats) -> Graph:
 @kernel
 def merge_edges(ends: Ints, weights: Floats, group: Ints, n: int) -> tuple[Ints, Floats]:
     """The edges between `n` groups of nodes, by lower end: parallel edges add up, and loops and zero weights go."""
-    # Chain the edges by their lower end, so that one node's parallel edges meet in `total`.
-    first, following, total = np.empty(n, np.int64), np.empty(len(ends), np.int64), np.empty(n, np.float64)
-    first[:], total[:] = -1, 0.0
-    for e in range(len(ends) - 1, -1, -1):
+    # Sort the edges by their lower end, so that one node's parallel edges meet in `total`; then merge them in place.
+    stop, total = np.empty(n + 1, np.int64), np.empty(n, np.float64)
+    stop[:], total[:] = 0, 0.0
+    for e in range(len(ends)):
         a, b = group[ends[e, 0]], group[ends[e, 1]]
-        if a != b:
-            following[e], first[min(a, b)] = first[min(a, b)], e
-    new_ends, new_weights, m = np.empty((len(ends), 2), np.int64), np.empty(len(ends), np.float64), 0
+        stop[min(a, b) + 1] += a != b
     for a in range(n):
-        e = first[a]
-        while e >= 0:
-            total[group[ends[e, 0]] + group[ends[e, 1]] - a] += weights[e]
-            e = following[e]
-        e = first[a]
-        while e >= 0:
-            b = group[ends[e, 0]] + group[ends[e, 1]] - a
-            if total[b] != 0:
-                new_ends[m, 0], new_ends[m, 1], new_weights[m], total[b] = a, b, total[b], 0.0
-                m += 1
-            e = following[e]
+        stop[a + 1] += stop[a]
+    new_ends, new_weights = np.empty((stop[n], 2), np.int64), np.empty(stop[n], np.float64)
+    for e in range(len(ends)):
+        a, b = min(group[ends[e, 0]], group[ends[e, 1]]), max(group[ends[e, 0]], group[ends[e, 1]])
+        if a != b:
+            new_ends[stop[a], 1], new_weights[stop[a]] = b, weights[e]
+            stop[a] += 1
+    m, begin = 0, 0
+    for a in range(n):
+        for e in range(begin, stop[a]):
+            total[new_ends[e, 1]] += new_weights[e]
+        for e in range(begin, stop[a]):
+            b = new_ends[e, 1]
+            new_ends[m, 0], new_ends[m, 1], new_weights[m] = a, b, total[b]
+            m, total[b] = m + (total[b] != 0), 0.0
+        begin = stop[a]
     return new_ends[:m], new_weights[:m]
 
 

@@ -1,4 +1,4 @@
-"""Compiling the whole solver at once, so that no later problem pays for a rarely needed kernel out of its time limit."""
+"""Compiling the whole solver at once, so that no rarely needed kernel eats into a later time limit."""
 
 from functools import cache
 
