@@ -5,6 +5,7 @@ import pytest
 from helpers import cells, scaled, stacks
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
 
 import consensus_dask as cd
 
@@ -116,6 +117,12 @@ def test_ambiguous_masks_get_a_question():
     with pytest.raises(cd.InputError, match="border is mostly 255"):
         cd.fuse([on_white] * 3)
     assert np.array_equal(cd.fuse([on_white] * 3, background=255).labels, on_white)
+
+
+def test_smoothed_masks_are_not_taken_for_many_objects():
+    masks = [gaussian_filter(np.pad(np.full((30, 30), 255.0), 9), sigma).round() for sigma in (1.5, 2, 2.2)]
+    with pytest.raises(cd.InputError, match="looks like a smoothed mask"):
+        cd.fuse(masks)
 
 
 def test_too_many_classes_are_refused():

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consensus_dask.core.tables import numbered
+from consensus_dask.core.tables import numbered, totals
 from consensus_dask.core.types import Floats, Ints
 from consensus_dask.errors import InputError
-from consensus_dask.model.atoms import Atoms
+from consensus_dask.model.atoms import Atoms, votes
 
 CLASSES_FROM, SEGMENTS_UP_TO = 0.9, 0.7
+LEAST_GREYS, LEAST_SOLID = 16, 0.25
 MOST_EXPERTS, MOST_OVERLAPS = 12, 500  # the matching looks at so many experts, and at two experts' largest overlaps
 
 
@@ -52,6 +53,18 @@ def _best_matching(first: Ints, second: Ints, mass: Floats) -> float:
     table = np.zeros((len(rows), len(columns)))
     table[row, column] = mass
     return float(table[linear_sum_assignment(table, maximize=True)].sum())
+
+
+def blurred_experts(atoms: Atoms) -> list[int]:
+    """The experts whose masks look smoothed: much of what they mark is solid white, and the rest is many greys."""
+    atom, group = votes(atoms.said)
+    mass = totals(group, atoms.mass[atom], len(atoms.value)) * atoms.marked
+    grey = (atoms.value > 0) & (atoms.value < 255)
+    greys, solid, other, marked = (
+        totals(atoms.column, weights, atoms.experts)
+        for weights in (grey, mass * (atoms.value == 255), ~grey & (atoms.value % 255 != 0), mass)
+    )
+    return sorted(atoms.expert[(greys >= LEAST_GREYS) & (other == 0) & (solid > LEAST_SOLID * marked)].tolist())
 
 
 def is_binary(sample: Iterable[Evidence]) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from consensus_dask.core.types import Array
 from consensus_dask.core.views import Layer
 from consensus_dask.errors import InputError
-from consensus_dask.model.kind import Evidence, decide_kind, evidence, is_binary
+from consensus_dask.model.kind import Evidence, blurred_experts, decide_kind, evidence, is_binary
 from consensus_dask.options import Options
 from consensus_dask.segmentation.cells import Cells, find_cells
 from consensus_dask.segmentation.classes import class_atoms, fuse_classes
@@ -84,6 +84,11 @@ class Clues(NamedTuple):
 
 def find_clues(masks: Masks, options: Options) -> Clues:
     atoms, _ = class_atoms(masks.cells(connected=False)[0], options)
+    if blurred := blurred_experts(atoms):
+        raise InputError(
+            f"{masks.sources[blurred[0]]} looks like a smoothed mask, with 255 and many greys: "
+            "threshold it, or give the kind if each grey is a label"
+        )
     ids, background, marked = evidence(atoms), 0, 0
     if is_binary([ids]) and not atoms.marked.all():
         for array in masks.arrays:
