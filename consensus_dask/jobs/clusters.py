@@ -9,8 +9,8 @@ from consensus_dask.errors import InputError
 SETTINGS = {
     "distributed.admin.large-graph-warning-threshold": "1GB",  # a tile's task carries its share of the answer
     # Dask has workers hand freed memory back at once, so each image would fault all of its pages in anew.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**25,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**22,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**24,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**20,
     "distributed.worker.profile.enabled": False,
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],

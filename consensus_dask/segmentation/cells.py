@@ -46,7 +46,8 @@ def borders(ends: Ints, faces: Floats, region: Ints, count: int) -> tuple[Ints, 
     """The pairs of regions that touch, sorted, and the faces that they share."""
     ends, faces = merge_edges(ends, faces, region, count)
     order = np.argsort(ends[:, 0] * count + ends[:, 1], kind="stable")
-    return ends.take(order, axis=0), faces[order]
+    faces = faces[order]  # one at a time, since on a huge image this is the peak of memory
+    return ends.take(order, axis=0), faces
 
 
 def pieces(cells: Cells, labels: Ints) -> tuple[Ints, int]:
