@@ -1,6 +1,12 @@
 from . import metrics as metrics
-from .api import fuse as fuse
-from .api import solve as solve
+from .api.estimators import ConsensusClustering as ConsensusClustering
+from .api.estimators import PivotKMeans as PivotKMeans
+from .api.graphs import solve as solve
+from .api.labels import coassociation as coassociation
+from .api.labels import combine as combine
+from .api.labels import pivots as pivots
+from .api.masks import fuse as fuse
+from .ensemble.consensus import Consensus as Consensus
 from .errors import InputError as InputError
 from .io.results import Results as Results
 from .io.results import open_results as open_results

@@ -16,7 +16,7 @@ from consensus_dask.core.jit import has_compiled
 from consensus_dask.io.results import Results
 from consensus_dask.jobs.evaluate import Evaluation
 from consensus_dask.jobs.images import Progress
-from consensus_dask.segmentation.fusion import TWO_EXPERTS
+from consensus_dask.model.agreement import TWO_EXPERTS
 
 LISTED, LISTED_FAILURES, LISTED_EXPERTS = 5, 20, 40
 CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")

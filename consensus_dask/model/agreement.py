@@ -7,6 +7,7 @@ from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.model.atoms import NO_VOTE, Atoms, tally
 
 VOTES_AT_ONCE = 2**18
+TWO_EXPERTS = "Two experts alone can't be ranked: nothing tells which of them is right."
 
 
 def confidence(atoms: Atoms, said: Ints, mass: Floats, labels: Ints) -> Floats:
@@ -54,8 +55,16 @@ def share(part: Array, whole: Array, otherwise: float) -> Floats:
     return shares
 
 
-def pair_rates(total: Floats, cells: Floats, groups: Floats, segments: Floats) -> tuple[Floats, Floats]:
-    """Theta 0 and theta 1 over all pairs of items, from the summed squares of a count table and of its two margins."""
-    return share(total**2 - groups - segments + cells, total**2 - segments, 1.0), share(
-        cells - total, segments - total, 1.0
-    )
+def pair_counts(total: Floats, cells: Floats, groups: Floats, segments: Floats) -> tuple[Floats, Floats]:
+    """Over all pairs of items, each expert's votes with the consensus and all votes: row 0 on the pairs that it splits.
+
+    They follow from the summed squares of a count table and of its two margins.
+    """
+    right = np.array([total**2 - groups - segments + cells, cells - total])
+    return right / 2, np.array(np.broadcast_arrays(total**2 - segments, segments - total)) / 2
+
+
+def expert_scores(right: Floats, cast: Floats) -> dict[str, Floats]:
+    """Theta 0 is an expert's chance to split a pair that belongs apart, and theta 1 to keep one that belongs together."""
+    theta0, theta1 = share(right, cast, 1.0)
+    return {"reliability": theta0 + theta1 - 1, "fineness": theta0 - theta1, "theta0": theta0, "theta1": theta1}

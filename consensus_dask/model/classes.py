@@ -7,7 +7,7 @@ import numpy as np
 from consensus_dask.core.tables import contingency, heaviest, totals
 from consensus_dask.core.types import Bools, Floats, Ints
 from consensus_dask.errors import InputError
-from consensus_dask.model.agreement import mean_over_others, pair_rates, share
+from consensus_dask.model.agreement import expert_scores, mean_over_others, pair_counts, share
 from consensus_dask.model.atoms import NO_VOTE, Atoms, votes
 
 MOST_CLASSES = 1_000
@@ -88,12 +88,11 @@ def scores(classes: Classes, labels: Ints) -> dict[str, Floats]:
     """Each expert against the consensus, and by Dice against the others."""
     counts, marked, experts = classes.counts_against(labels), classes.marked, classes.atoms.experts
     sizes = counts.sum(axis=1), counts.sum(axis=2)
-    theta0, theta1 = pair_rates(
-        counts.sum(axis=(1, 2)), *((x**2).reshape(experts, -1).sum(1) for x in (counts, *sizes))
-    )
+    squares = ((x**2).reshape(experts, -1).sum(axis=1) for x in (counts, *sizes))
+    on_pairs = expert_scores(*pair_counts(counts.sum(axis=(1, 2)), *squares))
     return {
         "reliability": mean_dice(counts, marked),
-        "fineness": theta0 - theta1,
+        "fineness": on_pairs["fineness"],
         "sensitivity": share(counts[:, marked][:, :, marked].sum(axis=(1, 2)), sizes[1][:, marked].sum(axis=1), 1.0),
         "specificity": share(counts[:, ~marked][:, :, ~marked].sum(axis=(1, 2)), sizes[1][:, ~marked].sum(axis=1), 1.0),
         "dice": mean_over_others(

@@ -1,10 +1,11 @@
 """FBES and AMUS: alternate between the likeliest partition and each expert's chances of voting with it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from consensus_dask.core.types import Bools, Floats, Ints
+from consensus_dask.model.agreement import expert_scores
 from consensus_dask.model.atoms import NO_VOTE
 from consensus_dask.solver import Budget, Spread, make_graph, solve_graph
 from consensus_dask.solver.budget import DEFAULT_WORK
@@ -42,6 +43,56 @@ class Ballot(NamedTuple):
         return np.array([apart[0], together[1]]), apart + together
 
 
+class Counts(NamedTuple):
+    """What a partition says of the experts, as `Ballot.counts` gives it; and how many pairs it joins, of how many."""
+
+    right: Floats
+    cast: Floats
+    joined: float
+    pairs: float
+
+
+class Pairs(Protocol):
+    """The pairs that the experts vote on: an image's neighbours, or all the pairs of a table's items."""
+
+    @property
+    def experts(self) -> int: ...
+
+    def partition(self, together: Floats, apart: Floats, prior: float, start: Ints | None) -> tuple[Ints, float]:
+        """The likeliest partition, numbered by first appearance, and its gap as a share of the bound.
+
+        A pair's log odds are the prior's, plus each expert's for the vote that it cast.
+        """
+
+    def counts(self, labels: Ints) -> Counts: ...
+
+
+class Neighbours(NamedTuple):
+    """The pairs on a ballot, each weighed by its size."""
+
+    ballot: Ballot
+    sizes: Floats | float
+    budget: Budget
+    spread: Spread
+
+    @property
+    def experts(self) -> int:
+        return self.ballot.together.shape[1]
+
+    def partition(self, together: Floats, apart: Floats, prior: float, start: Ints | None) -> tuple[Ints, float]:
+        # einsum, unlike BLAS, sums in the same order on any number of threads
+        odds = np.einsum("pe,e->p", self.ballot.together, together)
+        odds += np.einsum("pe,e->p", self.ballot.apart, apart)
+        odds += prior
+        allowed = self.budget.share((ROUND_WORK + WORK_PER_EDGE * len(odds)) / DEFAULT_WORK)
+        found = solve_graph(make_graph(self.ballot.n, self.ballot.ends, odds * self.sizes), allowed, self.spread, start)
+        return found.labels, 0.0 if found.optimal else (found.bound - found.objective) / found.bound
+
+    def counts(self, labels: Ints) -> Counts:
+        joined = self.ballot.joined(labels)
+        return Counts(*self.ballot.counts(joined), np.count_nonzero(joined), len(joined))
+
+
 class Fit(NamedTuple):
     """`gap` is the widest that a round's solve left, as a share of its bound."""
 
@@ -50,35 +101,27 @@ class Fit(NamedTuple):
     converged: bool
 
 
-def fit(ballot: Ballot, sizes: Floats, *, amus: bool, prior: float | None, budget: Budget, spread: Spread) -> Fit:
-    """Run EM until the partition repeats. `sizes` weigh the pairs; a given `prior` stays fixed.
+def fit(pairs: Pairs, *, prior: float | None, amus: bool = False, start: Ints | None = None) -> Fit:
+    """Run EM until the partition repeats. A given `prior` stays fixed.
 
     theta[0] is an expert's chance to split a pair that belongs apart, and theta[1] to keep one that belongs together.
-    AMUS has one chance for both, and neither prior nor sizes.
+    AMUS has one chance for both, and no prior.
     """
-    theta, share = np.full((2, ballot.together.shape[1]), FIRST_THETA), 0.5 if prior is None else prior
-    labels: Ints | None = None
-    joined: Bools | None = None
-    gaps: list[float] = []
+    theta, share = np.full((2, pairs.experts), FIRST_THETA), 0.5 if prior is None else prior
+    before, gaps = start, list[float]()
     for _ in range(MOST_ROUNDS):
-        # einsum, unlike BLAS, sums in the same order on any number of threads
-        odds = np.einsum("pe,e->p", ballot.together, np.log(theta[1] / (1 - theta[0])))
-        odds += np.einsum("pe,e->p", ballot.apart, np.log((1 - theta[1]) / theta[0]))
-        odds += np.log(share / (1 - share)) + TIE
-        graph = make_graph(ballot.n, ballot.ends, odds if amus else odds * sizes)
-        allowed = budget.share((ROUND_WORK + WORK_PER_EDGE * len(odds)) / DEFAULT_WORK)
-        solution = solve_graph(graph, allowed, spread, labels)
-        if not solution.optimal:
-            gaps.append((solution.bound - solution.objective) / solution.bound)
-        labels, before, joined = solution.labels, joined, ballot.joined(solution.labels)
-        converged = before is not None and np.array_equal(joined, before)
+        if before is not None:
+            right, cast, joined, total = pairs.counts(before)
+            theta[:] = (right.sum(axis=0) + 1) / (cast.sum(axis=0) + 2) if amus else (right + 1) / (cast + 2)
+            if prior is None and not amus:
+                share = (joined + 1) / (total + 2)
+        together, apart = np.log(theta[1] / (1 - theta[0])), np.log((1 - theta[1]) / theta[0])
+        labels, gap = pairs.partition(together, apart, np.log(share / (1 - share)) + TIE, before)
+        gaps += [gap] if gap else []
+        converged, before = before is not None and np.array_equal(labels, before), labels
         if converged or len(gaps) == MOST_UNPROVEN_ROUNDS:
             break
-        right, cast = ballot.counts(joined)
-        theta[:] = (right.sum(axis=0) + 1) / (cast.sum(axis=0) + 2) if amus else (right + 1) / (cast + 2)
-        if prior is None and not amus:
-            share = (joined.sum() + 1) / (len(joined) + 2)
-    return Fit(solution.labels, max(gaps, default=0.0), converged)
+    return Fit(labels, max(gaps, default=0.0), converged)
 
 
 def rates(ballot: Ballot, labels: Ints, seen: Bools) -> dict[str, Floats]:
@@ -91,5 +134,4 @@ def rates(ballot: Ballot, labels: Ints, seen: Bools) -> dict[str, Floats]:
     insides = [np.count_nonzero(np.bincount(labels[saw])) for saw in seen.T]
     right[1] += insides
     cast[1] += insides
-    theta0, theta1 = np.where(cast > 0, right / np.maximum(cast, 1), 1.0)
-    return {"reliability": theta0 + theta1 - 1, "fineness": theta0 - theta1, "theta0": theta0, "theta1": theta1}
+    return expert_scores(right, cast)

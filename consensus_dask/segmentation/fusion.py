@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from consensus_dask.core.types import Floats, Ints
+from consensus_dask.model.agreement import TWO_EXPERTS
 from consensus_dask.model.atoms import Atoms
-
-TWO_EXPERTS = "Two experts alone can't be ranked: nothing tells which of them is right."
 
 
 @dataclass(frozen=True, eq=False, repr=False)

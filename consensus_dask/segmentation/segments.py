@@ -28,7 +28,9 @@ def fuse_segments(cells: Cells, names: list[object], options: Options, spread: S
     if options.prior is not None:  # a coarse prior merges objects with each other, never with the background
         outside = atoms.lead_of_marks(ultrapixels.said) < 0
         sizes = sizes * (outside[ends[:, 0]] == outside[ends[:, 1]])
-    fit = em.fit(ultrapixels.ballot, sizes, amus=amus, prior=options.prior, budget=budget, spread=spread)
+    fit = em.fit(
+        em.Neighbours(ultrapixels.ballot, 1.0 if amus else sizes, budget, spread), prior=options.prior, amus=amus
+    )
     labels, judged = fit.labels[ultrapixels.of_cell], fit.labels
     if options.method == "median":
         labels = with_lost_objects(atoms, median(atoms, prevailing(atom, labels, cells.area)))[atom]
