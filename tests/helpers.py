@@ -81,3 +81,38 @@ def run(*arguments):
 def invoke(*arguments):
     """The command in this process, where any traceback fails the test."""
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def noisy_members(truth, members=20, noise=0.2, seed=0):
+    """Members that rename the true clusters, and put a share of the items in any of them."""
+    random, k = np.random.default_rng(seed), truth.max() + 1
+    wrong = random.random((members, len(truth))) < noise
+    said = np.where(wrong, random.integers(k, size=wrong.shape), truth)
+    return np.stack([random.permutation(k)[column] for column in said], axis=1)
+
+
+@st.composite
+def label_tables(draw, items=(1, 9), members=(1, 5), gaps=True):
+    """Small tables, which may have noise (-1) and unseen items (NaN)."""
+    shape = draw(st.integers(*items)), draw(st.integers(*members))
+    labels = draw(st.sampled_from([[0, 2], [0, 1, 2, 3], [0, 2, -1], [0, 2, 3, -1, np.nan]][: 4 if gaps else 2]))
+    return draw(arrays(float, shape, elements=st.sampled_from(labels), fill=st.nothing()))
+
+
+def pair_votes(table):
+    """Items × items × members: who saw both, and who put them together."""
+    first, second = table[:, None], table[None]
+    return ~np.isnan(first) & ~np.isnan(second), (first == second) & (first != -1)
+
+
+def full_coassociation(table):
+    saw, together = pair_votes(np.asarray(table, float))
+    matrix = together.sum(axis=2) / np.maximum(saw.sum(axis=2), 1)
+    np.fill_diagonal(matrix, 1)
+    return matrix
+
+
+def three_gaussians(seed):
+    """The pivot paper's simulation."""
+    truth = np.repeat([0, 1, 2], [20, 100, 500])
+    return np.random.default_rng(seed).normal(np.array([[1, 5], [4, 0], [6, 6]])[truth]), truth

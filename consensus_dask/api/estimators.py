@@ -1,12 +1,12 @@
 """scikit-learn estimators that cluster features through an ensemble."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from scipy.cluster import hierarchy
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.cluster import KMeans
@@ -16,10 +16,15 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from consensus_dask.api.labels import combine, pivots
-from consensus_dask.core.types import Array, Ints
+from consensus_dask.api.labels import combine
+from consensus_dask.core.tables import numbered
+from consensus_dask.core.types import Array, Ints, is_sparse
 from consensus_dask.ensemble import members
+from consensus_dask.ensemble.consensus import Consensus, describe
+from consensus_dask.ensemble.pivots import find_pivots
+from consensus_dask.ensemble.table import Table
 from consensus_dask.errors import InputError
+from consensus_dask.jobs.rows import load_rows
 from consensus_dask.jobs.spread import side_by_side
 from consensus_dask.options import CRITERIA, LAST_STEPS, REFERENCES, checked_choice, checked_count
 
@@ -34,15 +39,23 @@ class _FromSample(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     n_members: int
     max_samples: int
     random_state: Any
+    consensus_: Consensus
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def nearest_samples(self, X: Any) -> Ints:
-        """For each row, the place in `sample_indices_` of the nearest row that the members were fitted on."""
-        return self._nearest(self._checked(X))
+    def assess(self, X: Any) -> tuple[Array, Array]:
+        """Each row's predicted label, and the confidence of the nearest row that the members saw, if its label is the
+        same, or else 0."""
+        nearest, consensus = self._nearest(self._checked(X)), self.consensus_
+        labels = self._predicted(X, nearest)
+        return labels, consensus.confidence[nearest] * (consensus.labels[nearest] == labels)
+
+    def _predicted(self, X: Any, nearest: Ints) -> Array:
+        labels: Array = self.predict(X)
+        return labels
 
     def _nearest(self, X: Any) -> Ints:
         with members.one_thread():
@@ -75,7 +88,7 @@ class _FromSample(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
     def _points(self, X: Any) -> Array:
         X = X if self._reducer is None else self._reducer.transform(X)
-        points: Array = (X.toarray() if sparse.issparse(X) else X) - self._origin
+        points: Array = (X.toarray() if is_sparse(X) else X) - self._origin
         return points
 
 
@@ -141,9 +154,10 @@ class ConsensusClustering(_FromSample):
         return self
 
     def predict(self, X: Any) -> Array:
-        nearest = self.nearest_samples(X)
-        labels: Array = self.consensus_.labels[nearest]
-        return labels
+        return self.assess(X)[0]
+
+    def _predicted(self, X: Any, nearest: Ints) -> Array:
+        return self.consensus_.labels[nearest]
 
     def _spectral(self, points: Array, random: np.random.Generator) -> tuple[Callable[[Any], Any], list[Any]]:
         sizes = members.granularities(self.n_clusters, len(points), self.n_members, random)
@@ -176,6 +190,7 @@ class PivotKMeans(_FromSample):
     Attributes:
         labels_, pivots_, cluster_centers_: Each row's cluster, and each cluster's pivot and mean.
         sample_indices_, members_: The rows that the members were fitted on, and those rows × the members' labels.
+        consensus_: For those rows, the result with its confidence and the members' and clusters' scores.
     """
 
     def __init__(
@@ -198,7 +213,7 @@ class PivotKMeans(_FromSample):
         checked_choice("reference", self.reference, REFERENCES)
         checked_choice("last_step", self.last_step, LAST_STEPS)
         X, k = self._checked(X, reset=True), checked_count("n_clusters", self.n_clusters)
-        points, random = self._draw_sample(X, reduce=sparse.issparse(X))
+        points, random = self._draw_sample(X, reduce=is_sparse(X))
         seeds = np.array([random.choice(len(points), k, replace=False) for _ in range(self.n_members)])
         batches = np.array_split(seeds, min(int(len(seeds) * k * points.size / TASK_WORK) + 1, len(seeds)))
         runs = _fitted(partial(members.random_kmeans, points), batches)
@@ -207,9 +222,13 @@ class PivotKMeans(_FromSample):
         if len(np.unique(reference)) < k or len(np.unique(points, axis=0)) < k:
             raise InputError(f"n_clusters is {k}, but the reference has fewer distinct groups")
         self.members_ = labels.T
-        self.pivots_ = self.sample_indices_[pivots(self.members_, reference, self.criterion)]
+        rows = load_rows(Table.of(self.members_), None)
+        self.pivots_ = self.sample_indices_[find_pivots(rows, numbered(reference)[0], k, self.criterion)]
         with members.one_thread():
             self._finish(X, k)
+        present, labels = np.unique(self.labels_[self.sample_indices_], return_inverse=True)
+        scored = describe(rows, labels, len(present), "pivot")
+        self.consensus_ = replace(scored, labels=present[labels], clusters=scored.clusters.set_axis(present))
         return self
 
     def predict(self, X: Any) -> Array:
@@ -220,12 +239,12 @@ class PivotKMeans(_FromSample):
     def _linked(self, points: Array, k: int) -> Array:
         if k == 1:
             return np.zeros(len(points), int)
-        tree = hierarchy.linkage(points, self.reference)  # type: ignore[call-overload]
+        tree = hierarchy.linkage(points, self.reference)  # type: ignore[arg-type]
         tree[:, 2] = np.arange(len(tree))  # tied heights would give fewer than k groups
         return hierarchy.fcluster(tree, k, "maxclust")
 
     def _finish(self, X: Any, k: int) -> None:
-        starts = X[self.pivots_].toarray() if sparse.issparse(X) else X[self.pivots_]
+        starts = X[self.pivots_].toarray() if is_sparse(X) else X[self.pivots_]
         if self.last_step == "kmeans":
             self._last = KMeans(k, init=starts, n_init=1, random_state=0).fit(X.astype(np.float64, copy=False))
             self.labels_, self.cluster_centers_ = self._last.labels_, self._last.cluster_centers_

@@ -1,14 +1,11 @@
-"""The commands and their options."""
+"""The command and its subcommands."""
 
-import shlex
-import time
-from collections.abc import Callable
 from typing import Any
 
 import click
 
+from consensus_dask.cli import clusterings, masks
 from consensus_dask.errors import InputError
-from consensus_dask.options import KIND_OF, METHODS, Options
 
 
 class Commands(click.Group):
@@ -26,140 +23,11 @@ class Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-def label_or_none(text: str) -> int | None:
-    return None if str(text).lower() == "none" else int(text)
-
-
-def where_it_runs(command: Callable[..., None]) -> Callable[..., None]:
-    workers = click.option(
-        "--workers", type=click.IntRange(1), metavar="N", help="Local workers. [default: one a core]"
-    )
-    scheduler = click.option("--scheduler", metavar="ADDRESS", help="Join this Dask scheduler instead.")
-    return workers(scheduler(command))
-
-
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=Commands,
+    commands=[masks.fuse, masks.evaluate, masks.demo, clusterings.combine, clusterings.cluster_command],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="consensus-dask")
 def main() -> None:
-    """Merge many experts' segmentations into one consensus, and score the experts."""
-
-
-@main.command()
-@click.argument("source", metavar="INPUT")
-@click.argument("out", metavar="OUT.zarr")
-@click.option(
-    "--kind",
-    type=click.Choice(list(METHODS)),
-    help="Whether ids are arbitrary or mean the same to all. [default: decided from a sample]",
-)
-@click.option("--method", type=click.Choice(list(KIND_OF)), help="[default: median for segments, staple for classes]")
-@click.option(
-    "--superpixels",
-    metavar="FILES|slic",
-    help="A folder or pattern of superpixels, or slic to make them from --images. [default: from the masks]",
-)
-@click.option("--images", metavar="FILES", help="A folder or pattern of the photographs, for --superpixels slic.")
-@click.option("--prior", type=float, metavar="P", help="Fix FBES's prior, from near 0 (fine) to near 1 (coarse).")
-@click.option(
-    "--background",
-    type=label_or_none,
-    default="0",
-    metavar="VALUE|none",
-    help="The value that marks no object. [default: 0]",
-)
-@click.option("--ignore", type=int, metavar="VALUE", help="The value with which an expert casts no vote.")
-@click.option(
-    "--exclude",
-    multiple=True,
-    metavar="NAME",
-    help="Leave out this expert or image; * stands for any text. May be repeated.",
-)
-@click.option("--slots", is_flag=True, help="Experts' names are only slots, so don't pool their scores.")
-@click.option(
-    "--time-limit",
-    type=float,
-    metavar="SECONDS",
-    help="For each image's integer programs. [default: a fixed amount of work]",
-)
-@click.option("--overwrite", is_flag=True, help="Start afresh, replacing the results in OUT.zarr.")
-@where_it_runs
-def fuse(
-    source: str,
-    out: str,
-    superpixels: str | None,
-    images: str | None,
-    exclude: tuple[str, ...],
-    slots: bool,
-    overwrite: bool,
-    workers: int | None,
-    scheduler: str | None,
-    **options: Any,
-) -> None:
-    """Fuse each image's masks into a Zarr store. The same command again resumes.
-
-    INPUT is a pattern such as 'masks/{expert}/{image}.png', or a folder of BSDS .mat files.
-    """
-    from consensus_dask.cli import display
-    from consensus_dask.io.corpus import Inputs
-    from consensus_dask.io.results import Results
-    from consensus_dask.jobs.clusters import cluster
-    from consensus_dask.jobs.corpus import CorpusJob
-
-    started = time.monotonic()
-    job = CorpusJob(Inputs.of(source, superpixels, images, exclude), out, Options(**options), slots, overwrite)
-    with cluster(workers, scheduler) as place:
-        display.announce(len(job.images), place)
-        job.settle_kind()
-        display.say(f"Kind: {job.options.kind} ({job.reason}). Method: {job.options.method}.")
-        with display.progress_bar("Fusing", len(job.images)) as progress:
-            counts = job.run(progress)
-    display.summary(Results(job.store), counts, out, time.monotonic() - started)
-    if counts["failed"]:
-        raise SystemExit(1)
-
-
-@main.command()
-@click.argument("out", metavar="OUT.zarr")
-@click.option("--reference", metavar="FILES", help="Score against these masks: a folder, or a pattern with {image}.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
-@where_it_runs
-def evaluate(out: str, reference: str | None, as_json: bool, workers: int | None, scheduler: str | None) -> None:
-    """Score the consensus against the experts, and the experts against each other."""
-    from consensus_dask.cli import display
-    from consensus_dask.io.results import open_results
-    from consensus_dask.jobs import evaluate as job
-    from consensus_dask.jobs.clusters import cluster
-
-    results = open_results(out)
-    images = job.to_score(results, reference)
-    with cluster(workers, scheduler), display.progress_bar("Scoring", len(images)) as progress:
-        evaluation = job.evaluate(results, images, progress)
-    (display.evaluation_as_json if as_json else display.evaluation)(results, evaluation)
-    if evaluation.failures:
-        raise SystemExit(1)
-
-
-@main.command()
-@click.argument("folder", default="consensus-demo")
-@where_it_runs
-@click.pass_context
-def demo(context: click.Context, folder: str, workers: int | None, scheduler: str | None) -> None:
-    """Generate a small corpus in FOLDER, fuse it, and say what to look at."""
-    from consensus_dask.cli import display
-    from consensus_dask.demo import write_corpus
-    from consensus_dask.io.files import absolute
-
-    source, out = f"{folder}/masks/{{expert}}/{{image}}.png", f"{folder}/fused.zarr"
-    write_corpus(absolute(folder), images=24)
-    display.say(f"Generated 24 images of cells, each outlined by five simulated experts, in {folder}. Now running:")
-    display.say(f"  consensus-dask fuse {shlex.join([source, out])}\n")
-    context.invoke(fuse, source=source, out=out, workers=workers, scheduler=scheduler)
-    display.say(
-        "\nWhat to look at:\n"
-        "  The table finds each expert's habit: 'splitter' has the highest fineness, 'lumper' the lowest, and\n"
-        "  'hasty' the lowest reliability.\n"
-        "  The consensus is closer to the generated truth than the experts are:\n"
-        f"    consensus-dask evaluate {shlex.join([out, '--reference', f'{folder}/truth'])}\n"
-        "  In Python, one image's result has .labels, .confidence and .experts:\n"
-        f"    consensus_dask.open_results({out!r})['field00']"
-    )
+    """Merge many experts' segmentations or clusterings into one consensus, and score the experts."""

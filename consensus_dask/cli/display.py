@@ -13,6 +13,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from consensus_dask.core.jit import has_compiled
+from consensus_dask.ensemble.consensus import Consensus
 from consensus_dask.io.results import Results
 from consensus_dask.jobs.evaluate import Evaluation
 from consensus_dask.jobs.images import Progress
@@ -27,8 +28,8 @@ def say(text: str) -> None:
     click.echo(CONTROLS.sub("?", text))
 
 
-def announce(images: int, place: str) -> None:
-    say(f"Fusing {_count(images, 'image')} on {place}.")
+def announce(work: str, place: str, detail: str = "") -> None:
+    say(f"{work}{f' ({detail})' if detail else ''} on {place}.")
     if not has_compiled():
         say("This first run also compiles the numerical code, which takes about 20 s. Later runs reuse it.")
 
@@ -53,9 +54,9 @@ def progress_bar(title: str, total: int) -> Iterator[Progress]:
 def summary(results: Results, counts: Counter[str], out: str, seconds: float) -> None:
     rest = {"skipped": "already finished", "failed": "failed"}
     others = "".join(f", {counts[key]:,} {words}" for key, words in rest.items() if counts[key])
-    say(f"Fused {_count(counts['fused'], 'image')}{others}, in {seconds:.1f} s. The results are in {out}.")
+    say(f"Fused {count(counts['fused'], 'image')}{others}, in {seconds:.1f} s. The results are in {out}.")
     if counts["left out"]:
-        say(f"The input no longer has {_count(counts['left out'], 'image')}: such results are kept, but left out.")
+        say(f"The input no longer has {count(counts['left out'], 'image')}: such results are kept, but left out.")
     if len(results):
         _experts(results, out)
         _images(results.images, results.options["kind"])
@@ -85,16 +86,16 @@ def _images(images: pd.DataFrame, kind: str) -> None:
     gaps = images["gap"][~images["optimal"]].sort_values(ascending=False)
     if len(gaps):
         unproven = _first([f"{name} (gap {100 * gap:.2g}%)" for name, gap in gaps.items()])
-        say(f"Not proven optimal, {_count(len(gaps), 'image')}: {unproven}. --time-limit allows a longer search.")
+        say(f"Not proven optimal, {count(len(gaps), 'image')}: {unproven}. --time-limit allows a longer search.")
     elif kind == "segments":
         say("Every integer program was solved to proven optimality.")
     if restless := images.index[~images["converged"]].tolist():
-        say(f"EM did not converge on {_count(len(restless), 'image')}: {_first(restless)}.")
+        say(f"EM did not converge on {count(len(restless), 'image')}: {_first(restless)}.")
 
 
 def _failures(failures: dict[str, str]) -> None:
     if failures:
-        say(f"\n{_count(len(failures), 'image')} failed:")
+        say(f"\n{count(len(failures), 'image')} failed:")
     for name, cause in list(failures.items())[:LISTED_FAILURES]:
         say(f"  {name}: {cause}")
     if len(failures) > LISTED_FAILURES:
@@ -105,7 +106,7 @@ def evaluation(results: Results, scored: Evaluation) -> None:
     against = "the reference" if "experts" in scored.table.index else "the experts"
     rows = {"pairs": "experts' pairs", "consensus": f"consensus ({results.options['method']})"}
     if scored.images:
-        say(f"Means over {scored.images:,} of the store's {_count(len(results), 'image')}, against {against}:\n")
+        say(f"Means over {scored.images:,} of the store's {count(len(results), 'image')}, against {against}:\n")
         table = scored.table.rename(index=rows, columns=HEADINGS).rename_axis(None)
         say(table.to_string(float_format="{:.4f}".format, na_rep="-", col_space=8))
         say("\nLower is better for VoI, GCE and BDE, and higher for the rest.")
@@ -120,7 +121,22 @@ def evaluation_as_json(results: Results, scored: Evaluation) -> None:
     click.echo(json.dumps(about | rows | {"failures": scored.failures}, indent=2))
 
 
-def _count(number: int, noun: str) -> str:
+def clustering(consensus: Consensus, out: str, seconds: float | None) -> None:
+    found = count(len(consensus.clusters), "cluster")
+    done = f"Already finished, with {found}" if seconds is None else f"Found {found} in {seconds:.1f} s"
+    say(f"{done} (method {consensus.method}). The results are in {out}.")
+    clusters = consensus.clusters.sort_values("size", ascending=False, kind="stable")
+    if consensus.ids is not None:
+        clusters["pivot"] = consensus.ids[clusters["pivot"]]
+    members = consensus.experts.sort_values("reliability", ascending=False, kind="stable")
+    for title, table in (("Clusters", clusters), ("Members", members[["reliability", "fineness", "groups"]])):
+        if len(table):
+            table = table.rename_axis(index=None, columns=title)
+            say("\n" + table.to_string(float_format="{:.3f}".format, na_rep="-", max_rows=LISTED_EXPERTS, min_rows=20))
+    say("\n".join(["", f"Mean confidence: {consensus.confidence.mean():.3f}.", *consensus.remarks()]))
+
+
+def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 

@@ -9,3 +9,7 @@ Array = NDArray[Any]
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+
+
+def is_sparse(values: Any) -> bool:
+    return hasattr(values, "nnz")

@@ -55,7 +55,7 @@ class AllPairs:
     def counts(self, labels: Ints) -> em.Counts:
         sizes = totals(labels, self.mass)
         right, cast = pair_votes(count((len(sizes), len(self.groups.size)), self.said, labels, self.mass), self.groups)
-        return em.Counts(right, cast, sizes @ (sizes - 1) / 2, sizes.sum() * (sizes.sum() - 1) / 2)
+        return em.Counts(right, cast, float(sizes @ (sizes - 1)) / 2, sizes.sum() * (sizes.sum() - 1) / 2)
 
     def partition(self, together: Floats, apart: Floats, prior: float, start: Ints | None) -> tuple[Ints, float]:
         odds = Odds.of(self.said, self.mass, self.groups, together, apart, prior)
@@ -125,10 +125,10 @@ def _parts(component: Ints, labels: Ints, atoms: Ints) -> tuple[list[Ints], bool
     unit = numbered(np.where(whole, component[atoms], len(labels) + labels[atoms]))[0]
     order = np.lexsort((unit, component[atoms]))
     parts: list[list[Ints]] = []
-    filled = LARGEST_PART
+    filled = 0
     for members in np.split(order, np.flatnonzero(np.diff(unit[order])) + 1):
         if 0 < len(members) <= LARGEST_PART:
-            if filled + len(members) > (USUAL_PART if whole[members[0]] else LARGEST_PART):
+            if not parts or filled + len(members) > (USUAL_PART if whole[members[0]] else LARGEST_PART):
                 parts.append([])
                 filled = 0
             parts[-1].append(atoms[members])

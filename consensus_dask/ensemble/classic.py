@@ -6,7 +6,7 @@ from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.ensemble.coassociation import coassociation, strips
 from consensus_dask.ensemble.labels import Groups
-from consensus_dask.ensemble.tree import average_linkage, cuts, library_linkage
+from consensus_dask.ensemble.tree import average_linkage, best_cut, cuts, library_linkage
 
 MOST_ATOMS = 20_000
 GAIN = 1e-9  # a swap must lower the cost by more than rounding could
@@ -19,10 +19,10 @@ def by_linkage(said: Array, mass: Floats, groups: Groups, k: int | None, method:
         distances, filled = np.empty(len(said) * (len(said) - 1) // 2), 0
         for strip in strips(len(said), len(said)):
             block = coassociation(said[strip], said[strip.start :])
-            upper = block[~np.tri(*block.shape, dtype=bool)]
+            upper = block[~np.tri(len(block), block.shape[1], dtype=bool)]
             distances[filled : filled + len(upper)], filled = 1 - upper, filled + len(upper)
         tree = library_linkage(distances, method)
-    return max(cuts(tree, k, said, mass, groups, np.ones(groups.members)), key=lambda cut: cut.merit).labels
+    return best_cut(list(cuts(tree, k, said, mass, groups, np.ones(groups.members)))).labels
 
 
 def by_medoids(said: Array, mass: Floats, k: int) -> Ints:
@@ -81,7 +81,7 @@ def _swap(similarity: Array, mass: Floats, medoids: Ints) -> Ints:
                 gain += mass[atom] * (value - first[atom])
             else:
                 loss[owner[atom]] += mass[atom] * (first[atom] - max(value, second[atom]))
-        place, untried = loss.argmin(), untried + 1
+        place, untried = int(loss.argmin()), untried + 1
         if gain - loss[place] > GAIN * gain:
             medoids[place], untried = candidate, 0
         candidate = (candidate + 1) % n

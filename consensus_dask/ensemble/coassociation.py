@@ -1,4 +1,4 @@
-"""Blocks of the co-association matrix: for two items, the share of the members who saw both that group them together."""
+"""Blocks of the co-association matrix: for two items, the share of those who saw both that group them together."""
 
 from collections.abc import Iterator
 

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from consensus_dask.core.tables import numbered
 from consensus_dask.core.types import Ints
 from consensus_dask.ensemble import all_pairs, classic
-from consensus_dask.ensemble.consensus import Consensus, describe
+from consensus_dask.ensemble.consensus import Consensus, describe, in_order
 from consensus_dask.ensemble.pivots import join_pivots
 from consensus_dask.ensemble.profiles import MOST_CLUSTERS, by_profiles, check_clusters, typical_groups
 from consensus_dask.ensemble.rows import Rows, clustered
@@ -27,9 +26,9 @@ def combine_rows(rows: Rows, options: CombineOptions) -> Consensus:
         labels = by_profiles(rows, options.k, options.random_state)
     else:
         labels, fit = _on_all_atoms(rows, method, options)
-    labels, k = _in_order(labels, labels >= 0)
+    labels, k = in_order(labels, labels >= 0)
     if method == "pivot" and k:
-        labels, k = _in_order(join_pivots(rows, labels, k), labels < k)
+        labels, k = in_order(join_pivots(rows, labels, k), labels < k)
     consensus = describe(rows, labels, k, method)
     return consensus if fit is None else replace(consensus, gap=float(fit.gap), converged=fit.converged)
 
@@ -51,11 +50,3 @@ def _on_all_atoms(rows: Rows, method: str, options: CombineOptions) -> tuple[Int
     else:
         labels[kept] = classic.by_linkage(said, mass, rows.groups, options.k, method)
     return labels[atoms.atom], fit
-
-
-def _in_order(labels: Ints, kept: np.ndarray) -> tuple[Ints, int]:
-    """The k clusters numbered by first appearance, with k itself for the items that are not kept."""
-    number, values = numbered(labels[kept])
-    labels = np.full(len(labels), len(values))
-    labels[kept] = number
-    return labels, len(values)

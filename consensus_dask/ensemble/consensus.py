@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from consensus_dask.core.tables import totals
-from consensus_dask.core.types import Array, Floats, Ints
+from consensus_dask.core.tables import numbered, totals
+from consensus_dask.core.types import Array, Bools, Floats, Ints
 from consensus_dask.ensemble.counts import Counts, cluster_of_entries, cluster_sizes, count_rows, look_up, pair_votes
 from consensus_dask.ensemble.labels import Groups
 from consensus_dask.ensemble.pivots import association_sums, best_items, stabilities
@@ -63,6 +63,18 @@ class Consensus:
         return "\n".join([f"Consensus ({self.method}) of {counts}", *tables, *self.remarks()])
 
 
+def in_order(labels: Ints, kept: Bools) -> tuple[Ints, int]:
+    """The k clusters numbered by first appearance, with k itself for the items that are not kept."""
+    number, values = numbered(labels[kept])
+    labels = np.full(len(labels), len(values))
+    labels[kept] = number
+    return labels, len(values)
+
+
+def outside_as_noise(labels: Ints, k: int) -> Array:
+    return np.append(np.arange(k, dtype=np.int32), np.int32(-1))[labels]
+
+
 def describe(rows: Rows, labels: Ints, k: int, method: str) -> Consensus:
     """The scores of the clusters 0 to k - 1, none of them empty. Label k marks the items outside all clusters."""
     groups, counts = rows.groups, count_rows(rows, labels, k + 1)
@@ -74,11 +86,13 @@ def describe(rows: Rows, labels: Ints, k: int, method: str) -> Consensus:
     }
     del inside, outside
     [confidence] = rows.per_item(partial(_confidence, counts, _matches(counts, groups, k)), labels)
-    experts = pd.DataFrame(expert_scores(*pair_votes(counts[:k], groups)), pd.Index(rows.names, name="expert"))
+    experts = pd.DataFrame(
+        expert_scores(*pair_votes(counts[:k], groups)), pd.Index(list(rows.names), name="expert", tupleize_cols=False)
+    )
     experts[groups.size[groups.unseen] == len(rows)] = np.nan
-    labels = np.append(np.arange(k, dtype=np.int32), np.int32(-1))[labels]
+    experts["groups"] = groups.counts
     return Consensus(
-        labels, confidence, experts.assign(groups=groups.counts), pd.DataFrame(clusters).rename_axis("cluster"), method
+        outside_as_noise(labels, k), confidence, experts, pd.DataFrame(clusters).rename_axis("cluster"), method
     )
 
 

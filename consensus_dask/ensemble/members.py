@@ -14,9 +14,9 @@ from threadpoolctl import ThreadpoolController
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.ensemble.kmeans import lloyd
 
-LANDMARKS, NEIGHBOURS, POINTS_A_LANDMARK = 1_000, 5, 10
-FINEST, ITEMS_A_GROUP = 60, 100
-LEAST_LINK = 1e-3  # so that an outlier is not cut off, to become a cluster
+LANDMARKS, NEIGHBOURS, POINTS_A_LANDMARK = 2_000, (3, 4), 10
+FINEST, ITEMS_A_GROUP, BY_EIGENGAP, CLEAR_EIGENGAP = 60, 100, 0, 2
+LEAST_LINK, JUMPS = 1e-5, 1e-3  # weak links to every landmark keep stray handfuls of points attached
 
 
 @cache
@@ -36,14 +36,12 @@ def random_kmeans(points: Array, seeds: Ints) -> tuple[Array, Floats]:
 
 
 def granularities(k: int | None, items: int, members: int, random: np.random.Generator) -> list[int]:
-    """How many groups each member makes. A third make k, and the rest more, as far as the items bear it."""
+    """How many groups each member makes: a third k, and the rest more, as far as the items bear it."""
     finest = min(FINEST, items // ITEMS_A_GROUP)
-    if k is None:
-        sizes = np.exp(random.uniform(np.log(2), np.log(max(finest, min(items**0.5, FINEST / 2), 3) + 1), members))
-    else:
-        finest = max(min(3 * k, k + FINEST), finest)
-        sizes = np.where(np.arange(members) % 3, random.integers(max(k, finest // 3), finest + 1, members), k)
-    return np.minimum(sizes, items).astype(int).tolist()  # type: ignore[no-any-return]
+    finest = max(finest, min(2 * k, k + FINEST) if k else int(min(items**0.5, FINEST / 2)), 2)
+    sizes = random.integers(max(k or 2, finest // 3), finest + 1, members)
+    sizes[::3] = k or BY_EIGENGAP
+    return [min(int(size), items) for size in sizes]
 
 
 def spectral(points: Array, task: tuple[Sequence[int], int]) -> list[Array]:
@@ -51,20 +49,24 @@ def spectral(points: Array, task: tuple[Sequence[int], int]) -> list[Array]:
     sizes, seed = task
     random, members = np.random.default_rng(seed), []
     with one_thread():
-        embedding = _embedding(points, max(sizes), random)
-        for size in sizes:
+        leaks, embedding = _embedding(points, max(*sizes, 2), random)
+        gaps = np.append([0, 0], leaks[2:] / leaks[1:-1])
+        evident = int(gaps.argmax()) if gaps.max() > CLEAR_EIGENGAP else max(*sizes, min(2, len(points)))
+        for size in (evident if size == BY_EIGENGAP else size for size in sizes):
             directions = embedding[:, :size] / np.linalg.norm(embedding[:, :size], axis=1, keepdims=True).clip(1e-30)
             seeds = kmeans_plusplus(directions, size, random_state=int(random.integers(2**31)))[1]
             members.append(lloyd(directions, seeds[None], 20)[0][0])
     return members
 
 
-def _embedding(points: Array, width: int, random: np.random.Generator) -> Array:
-    """The leading eigenvectors of a random walk from points to their nearest landmarks and back."""
+def _embedding(points: Array, width: int, random: np.random.Generator) -> tuple[Floats, Array]:
+    """One less the leading eigenvalues, and the eigenvectors, of a walk from points to near landmarks and back."""
     count = min(max(min(LANDMARKS, len(points) // 3), 3 * width), len(points))
     chosen = points[random.permutation(len(points))[: POINTS_A_LANDMARK * count]]
-    landmarks = np.unique(lloyd(chosen, np.arange(count)[None], 3)[2][0].astype(points.dtype), axis=0)
-    count, near = len(landmarks), min(NEIGHBOURS, -(-len(landmarks) // width))
+    [nearest], _, [centres] = lloyd(chosen, np.arange(count)[None], 3)
+    popular = np.bincount(nearest, minlength=count) > 1  # an outlier with a landmark of its own would become a cluster
+    landmarks = np.unique(centres[popular if popular.sum() >= 3 * width else slice(None)], axis=0)
+    count, near = len(landmarks), min(random.choice(NEIGHBOURS), -(-len(landmarks) // width))
     distance, landmark = NearestNeighbors(n_neighbors=near).fit(landmarks).kneighbors(points)
     weights = np.exp(-((distance / max(distance.mean(), 1e-30)) ** 2) / 2) + LEAST_LINK
     links = sparse.csr_array(
@@ -72,11 +74,11 @@ def _embedding(points: Array, width: int, random: np.random.Generator) -> Array:
     )
     steps = sparse.diags_array(1 / weights.sum(axis=1)) @ links
     affinity = (links.T @ steps).toarray()
+    affinity += JUMPS * affinity.mean()
     scale = 1 / np.sqrt(affinity.sum(axis=1) + 1e-12)
     normalised = (affinity * scale * scale[:, None]).astype(np.float32)
-    vectors = linalg.eigh(normalised, subset_by_index=(max(count - width, 0), count - 1))[1]
-    embedding: Array = (steps @ (vectors[:, ::-1] * scale[:, None])).astype(np.float32)
-    return embedding
+    values, vectors = linalg.eigh(normalised, subset_by_index=(max(count - width - 1, 0), count - 1))
+    return (1 - values[::-1]).clip(1e-6), (steps @ (vectors[:, ::-1] * scale[:, None])).astype(np.float32)
 
 
 def resampled(features: Any, rows: float, columns: float, task: tuple[Any, int]) -> list[Array]:

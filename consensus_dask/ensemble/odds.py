@@ -9,7 +9,7 @@ from consensus_dask.core.jit import kernel
 from consensus_dask.core.tables import numbered, totals
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.ensemble.coassociation import shared
-from consensus_dask.ensemble.counts import count
+from consensus_dask.ensemble.counts import Counts, count
 from consensus_dask.ensemble.labels import Groups
 from consensus_dask.ensemble.rows import row_sums
 from consensus_dask.solver import Graph, make_graph
@@ -80,7 +80,7 @@ class Odds(NamedTuple):
                 return labels
             labels = merged[labels]
 
-    def _clusters(self, labels: Ints) -> tuple[Array, Floats, Floats]:
+    def _clusters(self, labels: Ints) -> tuple[Counts, Floats, Floats]:
         sizes = totals(labels, self.mass)
         counts = count((len(sizes), len(self.gain)), self.said, labels, self.mass)
         return counts, sizes, totals(labels, self.mass * self.own)

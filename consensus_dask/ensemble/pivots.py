@@ -22,7 +22,8 @@ def find_pivots(rows: Rows, labels: Ints, k: int, criterion: str) -> Ints:
     """An item for each of the clusters 0 to k - 1: the first of the best. Label k marks items outside all clusters."""
     if criterion == "mus":
         return maxima_units(rows, labels, k)
-    return best_items(labels, k, *association_sums(rows, labels, count_rows(rows, labels, k + 1)), criterion)
+    inside, outside = association_sums(rows, labels, count_rows(rows, labels, k + 1))
+    return best_items(labels, k, inside, outside, criterion)
 
 
 def best_items(labels: Ints, k: int, inside: Floats, outside: Floats, criterion: str = "maxsumdiff") -> Ints:
@@ -32,7 +33,7 @@ def best_items(labels: Ints, k: int, inside: Floats, outside: Floats, criterion:
 
 
 def association_sums(rows: Rows, labels: Ints, counts: Counts) -> list[Floats]:
-    """Each item's co-association with the others, times the number of members, summed inside and outside its cluster."""
+    """Each item's co-association with others, times the number of members, summed inside and outside its cluster."""
     groups = rows.groups
     if groups.size[groups.unseen].any() and (atoms := rows.atoms(EXACT_UP_TO, labels)):
         cluster = labels[examples(atoms.atom, len(atoms.mass))]

@@ -13,16 +13,16 @@ from consensus_dask.ensemble.counts import Counts, cluster_of_entries, count, lo
 from consensus_dask.ensemble.labels import Groups
 from consensus_dask.ensemble.rows import Rows, clustered
 from consensus_dask.ensemble.sample import Sample, draw
-from consensus_dask.ensemble.tree import average_linkage, cuts
+from consensus_dask.ensemble.tree import Cut, average_linkage, best_cut, cuts
 from consensus_dask.ensemble.trust import judge
 from consensus_dask.errors import InputError
 from consensus_dask.model.agreement import share
 
 MOST_CLUSTERS = 2_000
-LEAST_TREE, MOST_TREE, TREE_PER_CLUSTER = 1_500, 8_000, 8  # atoms
+LEAST_TREE, MOST_TREE, TREE_PER_CLUSTER = 2_000, 8_000, 8  # atoms
 SAMPLE_PER_TREE, SAMPLE_CELLS = 8, 2**23
-VIEWS = ((0.0, 1.0), (1.5, 1.1))  # how strongly small groups are favoured, and the head start of that view
-SMOOTHING, REFINEMENTS = 0.02, 2
+LOCALITY, HEAD_START = 1.5, 1.25
+SMOOTHING = 0.002
 STRANGE, MOST_DRAWS = 1 / 3, 3
 
 
@@ -51,13 +51,9 @@ def by_profiles(rows: Rows, k: int | None, seed: int) -> Ints:
         labels, credit = _find_clusters(core, k, groups)
         profiles = Profiles.of(core, labels, groups, credit)
         anchors = core.said[heaviest(labels, profiles.fit(core.said, labels), int(labels.max()) + 1)]
-        for _ in range(REFINEMENTS):
-            labels = profiles.likeliest(sample.said)
-            if not np.bincount(labels, minlength=len(anchors)).all():
-                if k is not None:
-                    break
-                labels = numbered(labels)[0]
-            profiles = Profiles.of(sample, labels, groups, credit)
+        labels = profiles.likeliest(sample.said)
+        if k is None or np.bincount(labels, minlength=k).all():
+            profiles = Profiles.of(sample, labels if k else numbered(labels)[0], groups, credit)
         labels, strange = rows.per_item(profiles.label)
         if core.items.sum() == np.count_nonzero(labels >= 0) or not (strange & ~strangers).any():
             break
@@ -71,12 +67,16 @@ def _find_clusters(core: Sample, k: int | None, groups: Groups) -> tuple[Ints, F
     """The better of two views. Where members tile the data, a shared small group says the most about two items; where
     they are noisy copies of one clustering, that view would only favour clusters of one size."""
     credit, purity = judge(core.said, core.items, groups)
-    found = []
-    for power, head_start in VIEWS:
-        weight = credit * purity / np.maximum(groups.size, 1) ** power
+
+    def view(weight: Floats) -> list[Cut]:
         tree = average_linkage(coassociation(core.said, core.said, weight), core.mass)
-        found += [(head_start * merit, labels) for merit, labels in cuts(tree, k, core.said, core.mass, groups, credit)]
-    return max(found, key=lambda cut: cut[0])[1], credit
+        return list(cuts(tree, k, core.said, core.mass, groups, credit))
+
+    tried = view(credit * purity)
+    if not best_cut(tried).clear:
+        local = view(credit * purity / np.maximum(groups.size, 1) ** LOCALITY)
+        tried += [cut._replace(appeal=HEAD_START * cut.appeal) for cut in local]
+    return best_cut(tried).labels, credit
 
 
 def _anchored(anchors: Array, said: Array, labels: Ints) -> list[Ints]:

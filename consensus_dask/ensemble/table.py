@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from consensus_dask.core.types import is_sparse
 from consensus_dask.errors import InputError
 
 MOST_MEMBERS = 100_000
@@ -58,7 +59,7 @@ def _as_table(members: Any) -> Any:
         values = members if hasattr(members, "shape") else np.array(members, object)
     except ValueError as error:
         raise InputError(f"the members must all label the same number of items: {error}") from None
-    if len(values.shape) != 2 or hasattr(values, "nnz"):
+    if len(values.shape) != 2 or is_sparse(values):
         raise InputError(
             f"members must be a dense table of items × members, with rows of one length, not this "
             f"{type(members).__name__} of shape {values.shape}"
@@ -83,7 +84,7 @@ def is_id_heading(name: Hashable, distinct: bool) -> bool:
 
 
 def without_ids(frame: Any, places: list[int]) -> tuple[Any, Any]:
-    """The other columns, and the ids: the first such column with a heading, or else the index, unless it only counts."""
+    """The other columns, and the ids: the first id column with a heading, or else an index that does not just count."""
     named = [place for place in places if not re.match(r"$|Unnamed: |__index", str(frame.columns[place]))]
     ids = frame.iloc[:, [(named or places)[0]]] if places else frame.index
     ids = ids.compute() if hasattr(ids, "compute") else ids

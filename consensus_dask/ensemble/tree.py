@@ -1,6 +1,6 @@
 """Agglomerative trees over atoms, and the choice of where to cut them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from consensus_dask.ensemble.counts import cluster_of_entries, count
 from consensus_dask.ensemble.labels import Groups
 from consensus_dask.model.agreement import share
 
-WIDEST_GAP, GAP_POWER, THRIFT = 10, 0.3, 0.2
+CLEAR_GAP, WIDEST_GAP, GAP_POWER, THRIFT, FULL_DOUBT = 0.85, 10, 0.36, 0.12, 0.25
 GAPS_TRIED, SIZES_TRIED = 8, 12
 
 
@@ -34,8 +34,12 @@ class Tree(NamedTuple):
 
 
 class Cut(NamedTuple):
-    merit: float
+    """`agreement` is the members' mean with the labels. `appeal` is what speaks for the cut besides."""
+
     labels: Ints
+    clear: bool
+    agreement: float
+    appeal: float
 
 
 def average_linkage(similarity: Array, mass: Floats) -> Tree:
@@ -50,7 +54,7 @@ def library_linkage(distances: Floats, method: str) -> Tree:
     """A linkage that masses don't change, from condensed distances between 0 and 1."""
     from scipy.cluster.hierarchy import linkage
 
-    steps = linkage(distances, method) if len(distances) else np.empty((0, 4))  # type: ignore[call-overload]
+    steps = linkage(distances, method) if len(distances) else np.empty((0, 4))  # type: ignore[arg-type]
     mergers, atom = steps[:, :2].astype(np.int64), list(range(len(steps) + 1))
     for node in mergers[:, 0].tolist():
         atom.append(atom[node])
@@ -58,10 +62,10 @@ def library_linkage(distances: Floats, method: str) -> Tree:
 
 
 def cuts(tree: Tree, k: int | None, said: Array, mass: Floats, groups: Groups, credit: Floats) -> Iterator[Cut]:
-    """The cut into k clusters, or the cuts worth trying. Merit grows with the members' agreement and with the gap.
+    """The cut into k clusters, or the cuts worth trying.
 
-    Members that share out one cluster in different ways agree most with a cut as fine as their own. So, as far as the
-    agreement falls short, fewer clusters are preferred.
+    Members that share out one cluster in different ways agree most with a cut as fine as their own. So a wide gap
+    appeals, and where there is none, so do fewer clusters.
     """
     gaps = tree.gaps()
     if k is None:
@@ -71,8 +75,20 @@ def cuts(tree: Tree, k: int | None, said: Array, mass: Floats, groups: Groups, c
     for size in tried if k is None else [k]:
         labels = tree.cut(size)
         agreement = np.average(_mutual_information(said, mass, labels, groups), weights=credit[: groups.members])
-        thrift = 1.0 if k else size ** (-THRIFT * (1 - agreement))
-        yield Cut(float(agreement * (1 + gaps[size - 1]) ** GAP_POWER * thrift), labels)
+        gap = float(gaps[size - 1])
+        yield Cut(
+            labels,
+            gap >= CLEAR_GAP,
+            float(agreement),
+            (1 + gap) ** GAP_POWER / (1 if k else size ** (THRIFT * np.exp(-gap))),
+        )
+
+
+def best_cut(tried: Sequence[Cut]) -> Cut:
+    """Appeal counts only as far as no cut has the members' full agreement. Of clear cuts, agreement decides."""
+    doubt = min((1 - max(cut.agreement for cut in tried)) / FULL_DOUBT, 1)
+    best = max(tried, key=lambda cut: cut.agreement * cut.appeal**doubt)
+    return max((cut for cut in tried if cut.clear), key=lambda cut: cut.agreement) if best.clear else best
 
 
 def _mutual_information(said: Array, mass: Floats, labels: Ints, groups: Groups) -> Floats:

@@ -1,7 +1,5 @@
 """Which files make up a corpus: each image's masks, and its superpixels or photograph."""
 
-import hashlib
-import json
 import os
 import shlex
 from collections import defaultdict
@@ -40,11 +38,7 @@ class Image(NamedTuple):
     def stamp(self) -> str:
         """A digest that changes when any input does."""
         urls = [mask.url for mask in self.masks] + [self.photo if self.superpixels == SLIC else self.superpixels]
-        try:
-            signatures = [files.signature(url) for url in urls if url]
-        except (FileNotFoundError, PermissionError) as error:
-            raise InputError(f"{error.filename or error} can't be read: {error.strerror or 'not found'}") from error
-        return hashlib.sha256(json.dumps([self, signatures]).encode()).hexdigest()[:32]
+        return files.digest([url for url in urls if url], self)
 
 
 @dataclass(frozen=True)

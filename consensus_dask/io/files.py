@@ -1,5 +1,7 @@
 """Files by path or fsspec URL."""
 
+import hashlib
+import json
 import os
 import uuid
 from pathlib import Path
@@ -69,7 +71,16 @@ def remove(url: str) -> None:
         files.rm(url, recursive=True)
 
 
-def signature(url: str) -> list[str]:
+def digest(urls: list[str], about: Any = None) -> str:
+    """A text that changes when any of the files does, or `about`."""
+    try:
+        signatures = [_signature(url) for url in urls]
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"{error.filename or error} can't be read: {error.strerror or 'not found'}") from error
+    return hashlib.sha256(json.dumps([about, signatures]).encode()).hexdigest()[:32]
+
+
+def _signature(url: str) -> list[str]:
     """What changes when a file, or any file in a folder, does."""
     files = system(url)
     info = files.info(os.path.realpath(url) if "://" not in url else url)

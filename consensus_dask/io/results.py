@@ -64,14 +64,9 @@ class Results(Mapping[str, Fusion]):
     """
 
     def __init__(self, store: Store) -> None:
-        header = store.header()
-        if header is None:
-            exists = files.system(store.url).exists(store.url)
-            raise InputError(
-                f"{store.url} {'is not a store that consensus-dask wrote' if exists else 'does not exist'}"
-            )
-        if "options" not in header:
-            raise InputError(f"{store.url} holds no results: a run was stopped as it began, so start it again")
+        header = store.begun()
+        if header["job"] != "fuse":
+            raise InputError(f"{store.url} holds a clustering, not fused masks")
         self.store, self.header, self._left_out = store, header, set(header["left_out"])
         self.options: dict[str, Any] = header["options"]
         self.finished: bool = header["finished"]
@@ -167,6 +162,15 @@ def stored_array(url: str) -> Any:
     return da.from_array(array, array.chunks, name=False)
 
 
-def open_results(out: Pathlike) -> Results:
-    """Open what `fuse_corpus` or the command `fuse` wrote. An image too large for memory comes as Dask arrays."""
-    return Results(Store(files.absolute(out)))
+def open_results(out: Pathlike) -> Any:
+    """Open a store: `Results` for a corpus, and a `Consensus` for what `combine` or `cluster` wrote.
+
+    An image too large for memory comes as Dask arrays.
+    """
+    store = Store(files.absolute(out))
+    header = store.begun()
+    if header["job"] == "fuse":
+        return Results(store)
+    from consensus_dask.io.clusterings import load_consensus  # a corpus's workers need none of the ensemble layer
+
+    return load_consensus(store, header)

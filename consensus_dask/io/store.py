@@ -7,6 +7,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,16 @@ FORMAT = 1
 OURS = "consensus_dask"  # the attribute under which a group holds our header or record
 UNSAFE = re.compile(r"[^\w .+-]|^[._ ]|[. ]$|\.(?=json$)")
 HALF_WRITTEN = re.compile(rf"zarr\.json\.\w+{re.escape(files.PARTIAL)}")
+PARTS = ("images", "labels", "confidence", "ids", "clusters", "coassociation")
+ELSEWHERE = "Choose another output, or replace its results with --overwrite."
 Record = dict[str, Any]
+
+
+def recorded(job: str, inputs: Record, options: Record) -> Record:
+    """The start of a header, as it will be read back. A time limit is text, since it may be infinite."""
+    options = {name: value and str(value) if name == "time_limit" else value for name, value in options.items()}
+    header = {"job": job, "version": version("consensus-dask"), "inputs": inputs, "options": options}
+    return dict(json.loads(json.dumps(header)))
 
 
 @dataclass(frozen=True)
@@ -31,18 +41,46 @@ class Store:
             raise InputError(f"{self.url} has format {header['format']}, which needs a later consensus-dask")
         return header
 
-    def is_vacant(self) -> bool:
-        """Whether there is nothing here but, at most, the first write of a run that died."""
-        return all(map(HALF_WRITTEN.fullmatch, files.children(self.url))) and not files.system(self.url).isfile(
-            self.url
-        )
+    def begun(self) -> Record:
+        """The header, for one who wants to read results."""
+        header = self.header()
+        if header is None:
+            exists = files.system(self.url).exists(self.url)
+            raise InputError(f"{self.url} {'is not a store that consensus-dask wrote' if exists else 'does not exist'}")
+        if "options" not in header:
+            raise InputError(f"{self.url} holds no results: a run was stopped as it began, so start it again")
+        return header
+
+    def claim(self, job: str, inputs: Iterable[str], overwrite: bool) -> Record | None:
+        """Check that a job may write here, and return the header of the run that it continues, if any."""
+        header = self.header()
+        litter = all(
+            map(HALF_WRITTEN.fullmatch, files.children(self.url))
+        )  # at most the first write of a run that died
+        if header is None and (not litter or files.system(self.url).isfile(self.url)):
+            raise InputError(f"{self.url} exists and is not a consensus-dask store, so it is left as it is")
+        if inside := next((url for url in inputs if f"{url}/".startswith(f"{self.url}/")), None):
+            raise InputError(f"the input {inside} lies inside the store {self.url}: choose another output")
+        if header is None or "options" not in header or overwrite:
+            return None
+        if header["job"] != job:
+            raise InputError(f"{self.url} holds the results of {header['job']}, not of {job}. {ELSEWHERE}")
+        return header
+
+    def check_same(self, before: Record | None, now: Record, apart_from: Collection[str] = ()) -> None:
+        old, new = ((header or now)["inputs"] | (header or now)["options"] for header in (before, now))
+        names = [name for name in new if name not in apart_from and new[name] != old.get(name, new[name])]
+        if changes := [f"{name} {old[name]!r}, not {new[name]!r}" for name in names]:
+            raise InputError(f"{self.url} was made with {'; '.join(changes)}. {ELSEWHERE}")
 
     def begin(self, header: Record, fresh: bool) -> None:
         """Write the header. A fresh start first removes the results, while the header says that there are none."""
         if fresh:
             _write(self.url, {OURS: {"format": FORMAT}})
-            files.remove(f"{self.url}/images")
-        _write(f"{self.url}/images", {})
+            for part in PARTS:
+                files.remove(f"{self.url}/{part}")
+        if header["job"] == "fuse":
+            _write(f"{self.url}/images", {})
         _write(self.url, {OURS: {"format": FORMAT, **header}})
         for folder in (self.url, f"{self.url}/images"):
             for name in filter(HALF_WRITTEN.fullmatch, files.children(folder)):
@@ -84,7 +122,11 @@ class Store:
                     fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 except BlockingIOError:
                     raise InputError(f"another run is writing to {self.url}") from None
-            yield
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    Path(self.url).rmdir()  # only if the run ended before it wrote anything
         finally:
             os.close(folder)
 

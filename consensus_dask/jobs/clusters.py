@@ -18,10 +18,17 @@ SETTINGS = {
 
 
 @contextmanager
-def cluster(workers: int | None, scheduler: str | None) -> Iterator[str]:
-    """Make a client current, on the given scheduler or on new local workers, and say where it runs."""
+def cluster(workers: int | None, scheduler: str | None, worthwhile: bool = True) -> Iterator[str]:
+    """Make a client current, on the given scheduler or on new local workers, and say where it runs.
+
+    A job that is not worth the workers' start runs in threads, unless they are asked for.
+    """
     import dask
     from dask.system import CPU_COUNT
+
+    if not (worthwhile or workers or scheduler):
+        yield f"{CPU_COUNT} thread{'s' * (CPU_COUNT > 1)}"
+        return
     from distributed import Client, LocalCluster
 
     if scheduler is not None:

@@ -1,12 +1,10 @@
 """Fusing a whole corpus into a store, and resuming."""
 
-import json
 import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from consensus_dask.io import files
 from consensus_dask.io.corpus import Image, Inputs, Pathlike, find_corpus
 from consensus_dask.io.masks import read_image
 from consensus_dask.io.results import Results, save_failure, save_fusion
-from consensus_dask.io.store import Record, Store
+from consensus_dask.io.store import Record, Store, recorded
 from consensus_dask.jobs.images import Failure, Progress, for_each_image, ready
 from consensus_dask.jobs.spread import on_workers
 from consensus_dask.options import Options
@@ -76,31 +74,16 @@ class CorpusJob:
         self.options, self.reason = options.checked(inputs.superpixels is not None), AS_GIVEN
         self.images = find_corpus(inputs)
         self.slots = slots or self.images[0].masks[0].expert is None
-        header = self.store.header()
-        if header is None and not self.store.is_vacant():
-            raise InputError(f"{self.store.url} exists and is not a consensus-dask store, so it is left as it is")
-        if any(mask.url.startswith(f"{self.store.url}/") for image in self.images for mask in image.masks):
-            raise InputError(f"{inputs.source} matches files inside the store {self.store.url}: choose another output")
-        self.before = header if header and "options" in header and not overwrite else None
+        self.before = self.store.claim("fuse", (mask.url for image in self.images for mask in image.masks), overwrite)
         if self.before and self.options.kind is None and self.before["reason"] == AS_GIVEN:
             self.options = self.options.of_kind(self.before["options"]["kind"])
         self._check_unchanged()
 
     def _check_unchanged(self) -> None:
-        if self.before is None:
-            return
-        before, now = (given["inputs"] | given["options"] for given in (self.before, self._given()))
-        names = [name for name in now if self.options.kind or name not in ("kind", "method")]
-        if changes := [f"{name} {before[name]!r}, not {now[name]!r}" for name in names if now[name] != before[name]]:
-            raise InputError(
-                f"{self.store.url} was made with {'; '.join(changes)}. "
-                "Choose another output, or replace its results with --overwrite."
-            )
+        self.store.check_same(self.before, self._given(), () if self.options.kind else ("kind", "method"))
 
     def _given(self) -> Record:
-        options = asdict(self.options) | {"time_limit": self.options.time_limit and str(self.options.time_limit)}
-        given: Record = json.loads(json.dumps({"inputs": asdict(self.inputs), "options": options}))
-        return given
+        return recorded("fuse", asdict(self.inputs), asdict(self.options))
 
     def settle_kind(self) -> None:
         """Decide the kind from images spread over the corpus. A resume decides again, since experts may have joined."""
@@ -124,7 +107,7 @@ class CorpusJob:
         self.settle_kind()
         with self.store.locked():
             left_out = self.store.others(image.name for image in self.images) if self.before else []
-            header = self._given() | {"version": version("consensus-dask"), "reason": self.reason, "slots": self.slots}
+            header = self._given() | {"reason": self.reason, "slots": self.slots}
             header |= {"images": len(self.images), "left_out": left_out}
             self.store.begin(header | {"finished": False}, fresh=self.before is None)
             counts = Counter({"left out": len(left_out)})

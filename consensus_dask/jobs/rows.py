@@ -23,6 +23,7 @@ def load_rows(table: Table, noise: Any) -> Rows:
     """Read the table once. Its blocks stay, as narrow codes, on the workers that read them, or else in this process."""
     values = table.values
     blocks: Sequence[Any]
+    vocabularies: Sequence[Vocabulary]
     if isinstance(values, np.ndarray | pd.DataFrame):
         starts = _starts(*values.shape)
         pieces = [getattr(values, "iloc", values)[start:stop] for start, stop in pairwise(starts)]
@@ -92,9 +93,8 @@ def lazy_coassociation(rows: Rows) -> Any:
         for block, lookup, (start, stop) in zip(rows.blocks, rows.lookups, pairwise(rows.starts), strict=True)
     ]
     said, item = da.concatenate(pieces).rechunk((SIDE, -1), method="tasks"), da.arange(n, chunks=SIDE)
-    return da.blockwise(
-        _block, "ij", said, "im", item, "i", said, "jm", item, "j", concatenate=True, meta=np.empty((0, 0), "f4")
-    )
+    sides, meta = (said, "im", item, "i", said, "jm", item, "j"), np.empty((0, 0), np.float32)
+    return da.blockwise(_block, "ij", *sides, concatenate=True, align_arrays=False, meta=meta)
 
 
 def _block(first: Array, first_items: Array, second: Array, second_items: Array) -> Array:

@@ -65,6 +65,6 @@ def pair_counts(total: Floats, cells: Floats, groups: Floats, segments: Floats) 
 
 
 def expert_scores(right: Floats, cast: Floats) -> dict[str, Floats]:
-    """Theta 0 is an expert's chance to split a pair that belongs apart, and theta 1 to keep one that belongs together."""
+    """Theta 0 is the chance to split a pair that belongs apart, and theta 1 to keep one that belongs together."""
     theta0, theta1 = share(right, cast, 1.0)
     return {"reliability": theta0 + theta1 - 1, "fineness": theta0 - theta1, "theta0": theta0, "theta1": theta1}

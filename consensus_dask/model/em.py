@@ -77,7 +77,7 @@ class Neighbours(NamedTuple):
 
     @property
     def experts(self) -> int:
-        return self.ballot.together.shape[1]
+        return len(self.ballot.together.T)
 
     def partition(self, together: Floats, apart: Floats, prior: float, start: Ints | None) -> tuple[Ints, float]:
         # einsum, unlike BLAS, sums in the same order on any number of threads
@@ -90,7 +90,7 @@ class Neighbours(NamedTuple):
 
     def counts(self, labels: Ints) -> Counts:
         joined = self.ballot.joined(labels)
-        return Counts(*self.ballot.counts(joined), np.count_nonzero(joined), len(joined))
+        return Counts(*self.ballot.counts(joined), int(joined.sum()), len(joined))
 
 
 class Fit(NamedTuple):

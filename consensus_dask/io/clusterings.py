@@ -1,0 +1,66 @@
+"""One consensus clustering in a store. docs/store.md describes the layout."""
+
+import json
+import shutil
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import zarr
+
+from consensus_dask.core.types import Array
+from consensus_dask.ensemble.consensus import Consensus
+from consensus_dask.errors import InputError
+from consensus_dask.io.store import Record, Store
+
+CHUNK = 2**20
+MOST_COASSOCIATED = 500_000  # items, which make a terabyte
+
+
+def check_room(store: Store, items: int) -> None:
+    """Refuse a co-association matrix that would not fit without compression."""
+    needed = 4 * items**2
+    size = f"the co-association matrix of {items:,} items takes up to {needed / 1e9:,.1f} GB"
+    if items > MOST_COASSOCIATED:
+        raise InputError(f"{size}, and the limit is {MOST_COASSOCIATED:,} items: leave out --coassociation")
+    if "://" not in store.url and needed > (free := shutil.disk_usage(store.url).free):
+        raise InputError(f"{size}, but only {free / 1e9:,.1f} GB are free at {store.url}")
+
+
+def save_consensus(store: Store, header: Record, consensus: Consensus, coassociation: Any = None) -> None:
+    """The header says "finished" only once every array is whole."""
+    store.begin(header | {"finished": False}, fresh=True)
+    arrays = {"labels": consensus.labels, "confidence": consensus.confidence}
+    arrays |= {f"clusters/{name}": column.to_numpy() for name, column in consensus.clusters.items()}
+    if consensus.ids is not None:
+        whole = isinstance(consensus.ids.dtype, np.dtype) and consensus.ids.dtype.kind in "iu"
+        arrays["ids"] = consensus.ids.to_numpy() if whole else np.array(consensus.ids.tolist(), np.dtypes.StringDType())
+    for name, values in arrays.items():
+        zarr.create_array(store.url, name=name, data=values, chunks=(min(len(values), CHUNK) or 1,), zarr_format=3)
+    if coassociation is not None:
+        shape, chunks = coassociation.shape, coassociation.chunksize
+        stored = zarr.create_array(
+            store.url, name="coassociation", shape=shape, chunks=chunks, dtype="f4", zarr_format=3
+        )
+        coassociation.store(stored, lock=False)
+    result = {field: getattr(consensus, field) for field in ("method", "gap", "converged")}
+    result["experts"] = json.loads(consensus.experts.to_json(orient="split", double_precision=15))
+    result["id_name"] = None if consensus.ids is None or consensus.ids.name is None else str(consensus.ids.name)
+    store.begin(header | {"result": result, "finished": True}, fresh=False)
+
+
+def load_consensus(store: Store, header: Record) -> Consensus:
+    if not header["finished"]:
+        raise InputError(f"{store.url} holds no results: its run did not finish, so start it again")
+    root: Any = zarr.open_group(store.url, mode="r")
+    result, clusters = header["result"], {name: root[f"clusters/{name}"][:] for name in ("size", "stability", "pivot")}
+    experts = pd.DataFrame(**result["experts"], dtype=float).rename_axis("expert").astype({"groups": int})
+    ids: Array | None = root["ids"][:] if "ids" in root else None
+    return Consensus(
+        root["labels"][:],
+        root["confidence"][:],
+        experts,
+        pd.DataFrame(clusters).rename_axis("cluster"),
+        ids=None if ids is None else pd.Index(ids if ids.dtype.kind in "iu" else ids.tolist(), name=result["id_name"]),
+        **{field: result[field] for field in ("method", "gap", "converged")},
+    )

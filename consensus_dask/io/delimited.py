@@ -1,0 +1,147 @@
+"""CSV files and their kin, as people and programs write them: which delimiter, and where the table begins."""
+
+import csv
+from collections import Counter
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from consensus_dask.errors import InputError
+
+DELIMITERS = "\t;,| "  # of those that fit equally well, the first
+HEAD_LINES, MOST_COLUMNS, LONGEST_LINE = 200, 200_000, 2**24
+MISSING = [*pyarrow.csv.ConvertOptions().null_values, "<NA>"]
+
+
+class Delimited(NamedTuple):
+    """The same cells twice: as numbers in the columns where all are, and as typed, which ids must stay."""
+
+    values: pd.DataFrame
+    text: pd.DataFrame
+
+
+def read_delimited(url: str, header: bool | None) -> Delimited:
+    """With `header` None, the first row is a header unless it looks like the rows below it."""
+    try:
+        with fsspec.open(url, "rt", compression="infer", encoding="utf-8-sig") as stream:
+            head = list(islice(stream, HEAD_LINES))
+    except UnicodeDecodeError:
+        raise InputError("it is not UTF-8 text: save it as CSV in UTF-8") from None
+    delimiter, width = max(map(lambda d: _fit(head, d), DELIMITERS), key=lambda fit: fit[0])[1:]  # noqa: C417
+    if width > MOST_COLUMNS:
+        raise InputError(f"it has {width:,} columns, more than {MOST_COLUMNS:,}: save it as NPY or Zarr")
+    reader, skipped = csv.reader(head, delimiter=delimiter), 0
+    for first in reader:
+        if not _is_title(first, width):
+            break
+        skipped = reader.line_num
+    else:
+        raise InputError("it holds no table")
+    first, after = [cell.strip() for cell in first], reader.line_num
+    if len(first) == width - 1 and header is not False:  # R leaves out the heading of its row names
+        first, header = ["", *first], True
+    if header is None:
+        header = _is_header(first, [row for row in reader if len(row) == width], delimiter)
+    if len(first) != width:
+        raise InputError(f"line {after} has {len(first)} cells, but most lines have {width}")
+    columns = _read_columns(url, delimiter, width, after if header else skipped)
+    names = first if header else list(range(width))
+    kept = [
+        place for place in range(width) if (header and names[place]) or pc.any(pc.not_equal(columns[place], "")).as_py()
+    ]
+    headings = [names[place] for place in kept]
+    return Delimited(
+        _frame([_typed(columns[place], delimiter) for place in kept], headings),
+        _frame([columns[place] for place in kept], headings),
+    )
+
+
+def _fit(head: list[str], delimiter: str) -> tuple[float, str, int]:
+    """How many lines have the most usual number of cells, where one cell a line counts for little; and that number."""
+    rows = [row for row in csv.reader(head, delimiter=delimiter) if row and not row[0].startswith("#")]
+    widths = Counter(map(len, rows))
+    width = max(widths, key=lambda width: (widths[width], width), default=1)
+    return widths[width] / (1 if width > 1 else 3), delimiter, width
+
+
+def _is_title(row: list[str], width: int) -> bool:
+    filled = [cell for cell in row if cell.strip()]
+    if not filled:
+        return len(row) != width or width == 1
+    if row[0].startswith("sep=") or (row[0].startswith("#") and len(row) != width):
+        return True
+    return len(row) < width - 1 or (width > 2 and filled == row[:1] and np.isnan(_number(row[0], ",")))
+
+
+def _is_header(first: list[str], rows: list[list[str]], delimiter: str) -> bool:
+    votes, numbers, largest, recurring = [], [], [], True
+    for cell, column in zip(first, zip(*rows, strict=True), strict=False):
+        cells = [other for other in map(str.strip, column) if other not in MISSING]
+        values, value = np.array([_number(other, delimiter) for other in cells]), _number(cell, delimiter)
+        if cell in MISSING or not cells:
+            continue
+        if np.isnan(values).any():  # text: ids say nothing, since none of them recurs
+            votes += [cell not in cells] if len(set(cells)) < len(cells) or cell in cells else []
+        else:
+            votes.append(bool(np.isnan(value) or (value % 1 and not (values % 1).any())))
+            numbers.append(value)
+            largest.append(values.max())
+            recurring &= value in values
+    if not votes or 2 * sum(votes) >= len(votes):
+        return True
+    steps = np.diff(numbers)
+    if len(numbers) < 2 or (steps <= 0).any() or (np.array(numbers) % 1 != 0).any():
+        return False
+    counting = (steps == 1).all() and numbers[0] in (0, 1)  # the headings that pandas gives an array's columns
+    if counting and (len(numbers) > 4 or not recurring or not first[0]):
+        return True
+    if not counting and (np.array(numbers) < largest).any():
+        return False
+    raise InputError(f"its first row, {' '.join(first[:6])}, could be headings or data: give --header or --no-header")
+
+
+def _number(cell: str, delimiter: str) -> float:
+    try:
+        return float(cell if delimiter == "," else cell.replace(",", "."))
+    except ValueError:
+        return np.nan
+
+
+def _read_columns(url: str, delimiter: str, width: int, skipped: int) -> list[Any]:
+    def ragged(row: Any) -> str:
+        return "skip" if row.text.startswith("#") or not row.text.strip(f" {delimiter}") else "error"
+
+    names = list(map(str, range(width)))
+    with fsspec.open(url, "rb", compression="infer") as stream:
+        table = pyarrow.csv.read_csv(
+            stream,
+            pyarrow.csv.ReadOptions(column_names=names, skip_rows=skipped, block_size=LONGEST_LINE, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=ragged),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    return [pc.utf8_trim_whitespace(column) for column in table.columns]
+
+
+def _typed(column: Any, delimiter: str) -> Any:
+    """Each distinct cell is parsed once. Where a comma does not separate cells, it may be the decimal point."""
+    coded = pc.dictionary_encode(column).combine_chunks()
+    cells = pc.if_else(pc.is_in(coded.dictionary, pa.array(MISSING)), None, coded.dictionary)
+    numbers = pc.replace_substring(cells if delimiter == "," else pc.replace_substring(cells, ",", "."), "−", "-")
+    for kind in (pa.int8(), pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            return numbers.cast(kind).take(coded.indices)
+    return cells.take(coded.indices)
+
+
+def _frame(columns: list[Any], headings: list[Any]) -> pd.DataFrame:
+    table = pa.table(columns, list(map(str, range(len(columns)))))
+    frame: pd.DataFrame = table.to_pandas(types_mapper={pa.string(): pd.StringDtype("pyarrow")}.get, split_blocks=True)
+    frame.columns = pd.Index(headings)
+    return frame
