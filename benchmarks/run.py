@@ -6,8 +6,10 @@ from pathlib import Path
 from graphs import solver
 from huge import huge
 from masks import bsds, classes, corpus, objects
+from tables import features, large, pools, speed, table1
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (bsds, objects, classes, solver, corpus, huge)}
+MASKS, TABLES = (bsds, objects, classes, solver, corpus, huge), (table1, pools, features, speed, large)
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in MASKS + TABLES}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

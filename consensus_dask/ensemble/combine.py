@@ -36,7 +36,8 @@ def combine_rows(rows: Rows, options: CombineOptions) -> Consensus:
 def _on_all_atoms(rows: Rows, method: str, options: CombineOptions) -> tuple[Ints, Fit | None]:
     most = (all_pairs if method == "fbes" else classic).MOST_ATOMS
     if (atoms := rows.atoms(most)) is None:
-        raise InputError(f"{method} takes at most {most:,} distinct rows; the default method and pivot take any number")
+        instead = f"the default method takes any number, for up to {MOST_CLUSTERS:,} clusters"
+        raise InputError(f"{method} takes at most {most:,} distinct rows; {instead}")
     kept, labels, fit = clustered(atoms.said), np.full(len(atoms.mass), -1), None
     said, mass = atoms.said[kept], atoms.mass[kept]
     check_clusters(options.k, len(mass))

@@ -15,7 +15,8 @@ from consensus_dask.ensemble.rows import row_sums
 from consensus_dask.solver import Graph, make_graph
 from consensus_dask.solver.search import improve
 
-MOST_SWEEPS, MOST_LOOKS, MOST_MERGED = 10, 5e9, 1_000
+MOST_SWEEPS, MOST_MERGED = 5, 1_000
+SWEEP_LOOKS, LEAST_LOOKS_A_VOTE = 3e8, 30
 
 
 class Odds(NamedTuple):
@@ -68,17 +69,20 @@ class Odds(NamedTuple):
     def search(self, start: Ints | None) -> Ints:
         """Move atoms, then merge clusters, until neither gains."""
         slots = np.cumsum(np.append(0, np.bincount(self.said.ravel(), minlength=len(self.gain)) * (self.gain != 0)))
-        labels = np.full(len(self.mass), -1) if start is None else start.copy()
-        while True:
-            labels = numbered(_move_atoms(*self, slots, labels))[0]
+        labels = singletons(len(self.mass)) if start is None else start
+        crowded = max(SWEEP_LOOKS / len(labels), LEAST_LOOKS_A_VOTE * self.said.shape[1])
+        for _ in range(MOST_SWEEPS):
+            labels = _move_atoms(*self, slots, np.where(np.bincount(labels)[labels] > 1, labels, -1), crowded)
+            labels = numbered(np.where(labels < 0, -1 - np.arange(len(labels)), labels))[0]
             counts, sizes, owns = self._clusters(labels)
             if len(sizes) > MOST_MERGED:
-                return labels
+                break
             links = ((counts * self.gain) @ counts.T).toarray() + np.outer(sizes, owns) + np.outer(owns, sizes)
             merged = improve(_complete(links), singletons(len(sizes)), 0)
             if merged.max() + 1 == len(sizes) or self.objective(merged[labels]) <= self.objective(labels):
-                return labels
+                break
             labels = merged[labels]
+        return labels
 
     def _clusters(self, labels: Ints) -> tuple[Counts, Floats, Floats]:
         sizes = totals(labels, self.mass)
@@ -92,12 +96,15 @@ def _complete(weights: Floats) -> Graph:
 
 
 @kernel
-def _move_atoms(said: Array, mass: Floats, own: Floats, gain: Floats, start: Ints, labels: Ints) -> Ints:
-    """Each atom in turn goes to the cluster that pulls it most, or stays alone. Label -1 is not yet placed.
+def _move_atoms(
+    said: Array, mass: Floats, own: Floats, gain: Floats, start: Ints, labels: Ints, crowded: float
+) -> Ints:
+    """Each atom in turn goes to the cluster that pulls it most, or starts one. Label -1 is alone and unlisted.
 
-    The slots of group g, from start[g] to stop[g], list the clusters that it meets and its mass in each.
+    The slots of group g, from start[g] to stop[g], list the clusters that it meets and its mass in each. An atom whose
+    groups' lists are `crowded` starts no cluster, which keeps the time linear.
     """
-    n, looks, free = len(mass), MOST_LOOKS, [cluster for cluster in range(len(mass) - 1, labels.max(), -1)]  # noqa: C416
+    n, free = len(mass), [0][:0]
     stop, met, held = start.copy(), np.empty(start[-1], np.int32), np.empty(start[-1], np.float64)
     size, owns, pull, touched, touched_by = np.zeros(n), np.zeros(n), np.zeros(n), np.empty(n, np.int64), np.full(n, -1)
     for atom in range(n):
@@ -105,12 +112,15 @@ def _move_atoms(said: Array, mass: Floats, own: Floats, gain: Floats, start: Int
             _shift(said[atom], labels[atom], mass[atom], start, stop, met, held)
             size[labels[atom]] += mass[atom]
             owns[labels[atom]] += mass[atom] * own[atom]
+    for cluster in range(n):
+        if size[cluster] == 0:
+            free.append(cluster)
     for sweep in range(MOST_SWEEPS):
         moved = False
         for atom in range(n):
-            home, touches, itself = labels[atom], 0, 2 * own[atom]
-            for group in said[atom] if looks > 0 else said[atom, :0]:
-                looks, itself = looks - (stop[group] - start[group]), itself + gain[group]
+            home, touches, looks, itself = labels[atom], 0, 0, 2 * own[atom]
+            for group in said[atom]:
+                looks, itself = looks + stop[group] - start[group], itself + gain[group]
                 for slot in range(start[group], stop[group]):
                     cluster = met[slot]
                     if touched_by[cluster] != sweep * n + atom:
@@ -123,6 +133,8 @@ def _move_atoms(said: Array, mass: Floats, own: Floats, gain: Floats, start: Int
             for cluster in touched[:touches]:
                 if cluster != home and pull[cluster] > most:
                     target, most = cluster, pull[cluster]
+            if home < 0 and target < 0 and looks > crowded:
+                continue
             if home >= 0:
                 if most <= (pull[home] - mass[atom] * itself if size[home] > mass[atom] else 0.0) + 1e-9 * size[home]:
                     continue
@@ -132,9 +144,8 @@ def _move_atoms(said: Array, mass: Floats, own: Floats, gain: Floats, start: Int
                     free.append(home)
             labels[atom] = target = target if target >= 0 else free.pop()
             size[target], owns[target], moved = size[target] + mass[atom], owns[target] + mass[atom] * own[atom], True
-            if looks > 0:
-                _shift(said[atom], target, mass[atom], start, stop, met, held)
-        if not moved or looks <= 0:
+            _shift(said[atom], target, mass[atom], start, stop, met, held)
+        if not moved:
             break
     return labels
 

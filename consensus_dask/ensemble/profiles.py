@@ -13,7 +13,7 @@ from consensus_dask.ensemble.counts import Counts, cluster_of_entries, count, lo
 from consensus_dask.ensemble.labels import Groups
 from consensus_dask.ensemble.rows import Rows, clustered
 from consensus_dask.ensemble.sample import Sample, draw
-from consensus_dask.ensemble.tree import Cut, average_linkage, best_cut, cuts
+from consensus_dask.ensemble.tree import CLEAR_GAP, Cut, average_linkage, best_cut, cuts
 from consensus_dask.ensemble.trust import judge
 from consensus_dask.errors import InputError
 from consensus_dask.model.agreement import share
@@ -73,9 +73,10 @@ def _find_clusters(core: Sample, k: int | None, groups: Groups) -> tuple[Ints, F
         return list(cuts(tree, k, core.said, core.mass, groups, credit))
 
     tried = view(credit * purity)
-    if not best_cut(tried).clear:
+    clear = best_cut(tried).gap > CLEAR_GAP
+    if not (k and clear):
         local = view(credit * purity / np.maximum(groups.size, 1) ** LOCALITY)
-        tried += [cut._replace(appeal=HEAD_START * cut.appeal) for cut in local]
+        tried += [cut._replace(appeal=HEAD_START * cut.appeal) for cut in local if not clear or cut.gap > 2 * CLEAR_GAP]
     return best_cut(tried).labels, credit
 
 

@@ -13,7 +13,8 @@ from consensus_dask.ensemble.counts import cluster_of_entries, count
 from consensus_dask.ensemble.labels import Groups
 from consensus_dask.model.agreement import share
 
-CLEAR_GAP, WIDEST_GAP, GAP_POWER, THRIFT, FULL_DOUBT = 0.85, 10, 0.36, 0.12, 0.25
+CLEAR_GAP, RIVAL_GAP, WIDEST_GAP = 0.85, 1.6, 10
+GAP_POWER, THRIFT, FULL_DOUBT = 0.36, 0.12, 0.25
 GAPS_TRIED, SIZES_TRIED = 8, 12
 
 
@@ -37,7 +38,7 @@ class Cut(NamedTuple):
     """`agreement` is the members' mean with the labels. `appeal` is what speaks for the cut besides."""
 
     labels: Ints
-    clear: bool
+    gap: float
     agreement: float
     appeal: float
 
@@ -78,17 +79,18 @@ def cuts(tree: Tree, k: int | None, said: Array, mass: Floats, groups: Groups, c
         gap = float(gaps[size - 1])
         yield Cut(
             labels,
-            gap >= CLEAR_GAP,
+            gap,
             float(agreement),
             (1 + gap) ** GAP_POWER / (1 if k else size ** (THRIFT * np.exp(-gap))),
         )
 
 
 def best_cut(tried: Sequence[Cut]) -> Cut:
-    """Appeal counts only as far as no cut has the members' full agreement. Of clear cuts, agreement decides."""
+    """Appeal counts only as far as no cut has the members' full agreement. Among wide gaps, agreement decides."""
     doubt = min((1 - max(cut.agreement for cut in tried)) / FULL_DOUBT, 1)
     best = max(tried, key=lambda cut: cut.agreement * cut.appeal**doubt)
-    return max((cut for cut in tried if cut.clear), key=lambda cut: cut.agreement) if best.clear else best
+    rivals = [cut for cut in tried if cut.gap * cut.agreement**3 > RIVAL_GAP * best.agreement**3]
+    return max([best, *rivals], key=lambda cut: cut.agreement) if best.gap > CLEAR_GAP else best
 
 
 def _mutual_information(said: Array, mass: Floats, labels: Ints, groups: Groups) -> Floats:

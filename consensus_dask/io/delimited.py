@@ -1,9 +1,11 @@
 """CSV files and their kin, as people and programs write them: which delimiter, and where the table begins."""
 
 import csv
+import re
 from collections import Counter
 from contextlib import suppress
 from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import fsspec
@@ -18,6 +20,8 @@ from consensus_dask.errors import InputError
 DELIMITERS = "\t;,| "  # of those that fit equally well, the first
 HEAD_LINES, MOST_COLUMNS, LONGEST_LINE = 200, 200_000, 2**24
 MISSING = [*pyarrow.csv.ConvertOptions().null_values, "<NA>"]
+DECIMAL_COMMA = re.compile(r"-?(?![1-9]\d{0,2},\d{3}$)[\d.]*,\d+([eE][-+]?\d+)?")  # but 1,234 could be a thousand
+THOUSANDS = re.compile(r"-?\d{1,3}(\.\d{3})+(,\d+)?")
 
 
 class Delimited(NamedTuple):
@@ -34,31 +38,32 @@ def read_delimited(url: str, header: bool | None) -> Delimited:
             head = list(islice(stream, HEAD_LINES))
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8 text: save it as CSV in UTF-8") from None
-    delimiter, width = max(map(lambda d: _fit(head, d), DELIMITERS), key=lambda fit: fit[0])[1:]  # noqa: C417
+    _, delimiter, width = max((_fit(head, delimiter) for delimiter in DELIMITERS), key=itemgetter(0))
     if width > MOST_COLUMNS:
         raise InputError(f"it has {width:,} columns, more than {MOST_COLUMNS:,}: save it as NPY or Zarr")
-    reader, skipped = csv.reader(head, delimiter=delimiter), 0
-    for first in reader:
-        if not _is_title(first, width):
-            break
-        skipped = reader.line_num
-    else:
+    reader = csv.reader(head, delimiter=delimiter)
+    lines = [([cell.strip() for cell in row], reader.line_num) for row in reader]
+    comma = delimiter != "," and any(DECIMAL_COMMA.fullmatch(cell) for row, _ in lines for cell in row)
+    rows, start = [row for row, _ in lines], 0
+    while start < len(rows) and _is_title(rows[start], rows[start + 1 :], width, comma):
+        start += 1
+    if start == len(rows):
         raise InputError("it holds no table")
-    first, after = [cell.strip() for cell in first], reader.line_num
+    first, after = lines[start]
     if len(first) == width - 1 and header is not False:  # R leaves out the heading of its row names
         first, header = ["", *first], True
-    if header is None:
-        header = _is_header(first, [row for row in reader if len(row) == width], delimiter)
     if len(first) != width:
         raise InputError(f"line {after} has {len(first)} cells, but most lines have {width}")
-    columns = _read_columns(url, delimiter, width, after if header else skipped)
+    if header is None:
+        header = _is_header(first, rows[start + 1 :], comma)
+    columns = _read_columns(url, delimiter, width, after if header else lines[start - 1][1] if start else 0)
     names = first if header else list(range(width))
     kept = [
         place for place in range(width) if (header and names[place]) or pc.any(pc.not_equal(columns[place], "")).as_py()
     ]
     headings = [names[place] for place in kept]
     return Delimited(
-        _frame([_typed(columns[place], delimiter) for place in kept], headings),
+        _frame([_typed(columns[place], comma) for place in kept], headings),
         _frame([columns[place] for place in kept], headings),
     )
 
@@ -71,20 +76,24 @@ def _fit(head: list[str], delimiter: str) -> tuple[float, str, int]:
     return widths[width] / (1 if width > 1 else 3), delimiter, width
 
 
-def _is_title(row: list[str], width: int) -> bool:
-    filled = [cell for cell in row if cell.strip()]
-    if not filled:
-        return len(row) != width or width == 1
-    if row[0].startswith("sep=") or (row[0].startswith("#") and len(row) != width):
+def _is_title(row: list[str], below: list[list[str]], width: int, comma: bool) -> bool:
+    """A line above the headings: a blank one, a title, a comment, or headings for groups of columns."""
+    filled = list(filter(None, row))
+    if not filled or row[0].startswith("sep=") or (row[0].startswith("#") and len(row) != width):
         return True
-    return len(row) < width - 1 or (width > 2 and filled == row[:1] and np.isnan(_number(row[0], ",")))
+    if len(row) < width - 1 or (width > 2 and len(filled) == 1 and row[0] and np.isnan(_number(row[0], comma))):
+        return True
+    if not below or all(row[1:]) or len(filled) >= len(list(filter(None, below[0]))) or len(below[0]) != width:
+        return False
+    words = all(np.isnan(_number(cell, comma)) for cell in (*row, *below[0]))
+    return words and not any(cell and cell in column for cell, *column in zip(*below, strict=False))
 
 
-def _is_header(first: list[str], rows: list[list[str]], delimiter: str) -> bool:
+def _is_header(first: list[str], rows: list[list[str]], comma: bool) -> bool:
     votes, numbers, largest, recurring = [], [], [], True
-    for cell, column in zip(first, zip(*rows, strict=True), strict=False):
-        cells = [other for other in map(str.strip, column) if other not in MISSING]
-        values, value = np.array([_number(other, delimiter) for other in cells]), _number(cell, delimiter)
+    for cell, *column in zip(first, *(row for row in rows if len(row) == len(first)), strict=True):
+        cells = [other for other in column if other not in MISSING]
+        values, value = np.array([_number(other, comma) for other in cells]), _number(cell, comma)
         if cell in MISSING or not cells:
             continue
         if np.isnan(values).any():  # text: ids say nothing, since none of them recurs
@@ -107,11 +116,16 @@ def _is_header(first: list[str], rows: list[list[str]], delimiter: str) -> bool:
     raise InputError(f"its first row, {' '.join(first[:6])}, could be headings or data: give --header or --no-header")
 
 
-def _number(cell: str, delimiter: str) -> float:
+def _number(cell: str, comma: bool) -> float:
     try:
-        return float(cell if delimiter == "," else cell.replace(",", "."))
+        return float(_with_point(cell) if comma else cell)
     except ValueError:
         return np.nan
+
+
+def _with_point(cell: str) -> str:
+    """Where the comma is the decimal mark, points can only part thousands."""
+    return cell.replace(".", "" if THOUSANDS.fullmatch(cell) else "?").replace(",", ".")
 
 
 def _read_columns(url: str, delimiter: str, width: int, skipped: int) -> list[Any]:
@@ -129,11 +143,13 @@ def _read_columns(url: str, delimiter: str, width: int, skipped: int) -> list[An
     return [pc.utf8_trim_whitespace(column) for column in table.columns]
 
 
-def _typed(column: Any, delimiter: str) -> Any:
-    """Each distinct cell is parsed once. Where a comma does not separate cells, it may be the decimal point."""
+def _typed(column: Any, comma: bool) -> Any:
+    """Numbers, if all cells are, and otherwise text. Each distinct cell is parsed once."""
     coded = pc.dictionary_encode(column).combine_chunks()
-    cells = pc.if_else(pc.is_in(coded.dictionary, pa.array(MISSING)), None, coded.dictionary)
-    numbers = pc.replace_substring(cells if delimiter == "," else pc.replace_substring(cells, ",", "."), "−", "-")
+    cells = pc.utf8_normalize(coded.dictionary, "NFKC")
+    cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+    numbers = pa.array([cell and _with_point(cell) for cell in cells.to_pylist()], pa.string()) if comma else cells
+    numbers = pc.utf8_ltrim(pc.replace_substring(numbers, "−", "-"), "+")
     for kind in (pa.int8(), pa.int64(), pa.float64()):
         with suppress(pa.ArrowInvalid):
             return numbers.cast(kind).take(coded.indices)

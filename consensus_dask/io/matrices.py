@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,12 +13,11 @@ from scipy import io as scipy_io
 from scipy import sparse
 
 from consensus_dask.core.types import is_sparse
-from consensus_dask.ensemble.table import LOOKED_AT, id_columns, is_id_heading, without_ids
+from consensus_dask.ensemble.table import without_ids
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
+from consensus_dask.io.columns import check_typed, id_places, listed, pick_columns
 from consensus_dask.io.formats import suffix_of
-
-LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -98,44 +96,17 @@ def _parquet(source: Source) -> Matrix:
 
 
 def _from_frame(source: Source, frame: pd.DataFrame, text: pd.DataFrame | None = None) -> Matrix:
-    places = _id_places(source, frame)
+    places = id_places(frame, source.features, source.id_column)
     ids = without_ids(frame if text is None else text, places)[1]
     values = without_ids(frame, places)[0]
     if places and text is not None and (blank := (text == "").all(axis=1).to_numpy()).any():
         values, ids = values[~blank], ids[~blank]  # without ids, an empty row is an item that must keep its place
-    values = _columns(values, source.key) if source.key else values
+    values = pick_columns(values, source.key) if source.key else values
+    if text is not None:
+        check_typed(values, ids)
     return Matrix(
         values.reset_index(drop=True), ids, f"ids from the column {ids.name!r}" if places and ids.name else ""
     )
-
-
-def _id_places(source: Source, frame: pd.DataFrame) -> list[int]:
-    head = frame.iloc[:LOOKED_AT].dropna(how="all")
-    places = [] if source.features else id_columns(head)
-    for place, (name, column) in enumerate(head.items()):
-        distinct, text = column.is_unique, column.dtype.kind not in "biuf"
-        counting = not text and len(column) > 2 and column.iloc[0] in (0, 1) and (column.diff().iloc[1:] == 1).all()
-        leading = (
-            place < head.shape[1] - 1
-            and set(range(place)) <= set(places)
-            and ((distinct and text) or (counting and not place))
-        )
-        if place not in places and (leading or is_id_heading(name, distinct and (text or str(name).lower() != "x"))):
-            places.append(place)
-    if source.id_column is None:
-        return sorted(places)
-    if source.id_column not in (names := list(map(str, frame.columns))):
-        raise InputError(f"it has no column {source.id_column!r}, only {_listed(names)}")
-    return list(dict.fromkeys([names.index(source.id_column), *places]))
-
-
-def _columns(frame: pd.DataFrame, patterns: tuple[str, ...]) -> pd.DataFrame:
-    names, chosen = list(map(str, frame.columns)), list[int]()
-    for pattern in (part for key in patterns for part in ([key] if key in names else key.split(","))):
-        if not (hits := [place for place, name in enumerate(names) if name == pattern or fnmatchcase(name, pattern)]):
-            raise InputError(f"no column matches {pattern!r}; there are {_listed(names)}")
-        chosen += hits
-    return frame.iloc[:, list(dict.fromkeys(chosen))]
 
 
 def _pick(source: Source, arrays: Mapping[str, Any]) -> Matrix:
@@ -145,7 +116,7 @@ def _pick(source: Source, arrays: Mapping[str, Any]) -> Matrix:
     ]
     chosen = list(source.key) or tables
     if len(chosen) != 1 or chosen[0] not in arrays:
-        raise InputError(f"--key must name one of its arrays: {_listed(tables or list(arrays))}")
+        raise InputError(f"--key must name one of its arrays: {listed(tables or list(arrays))}")
     return Matrix(arrays[chosen[0]], None, f"the array {chosen[0]!r}")
 
 
@@ -238,15 +209,11 @@ def _anndata(source: Source) -> Matrix:
                 OnDisk.of(partial(_rows_of, source.source, path)) if by_rows else read_elem(root[path]), obs.index, path
             )
     if source.features:
-        raise InputError(f"--key must name one of its arrays: {_listed(list(paths))}")
+        raise InputError(f"--key must name one of its arrays: {listed(list(paths))}")
     if not key:
         labels = [str(name) for name, dtype in obs.dtypes.items() if dtype.kind != "f"]
-        raise InputError(f"say which columns of obs are clusterings, as in --key 'leiden*'. It has {_listed(labels)}")
-    return Matrix(_columns(obs, key).reset_index(drop=True), obs.index, "columns of obs")
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:LISTED]) + (", ..." if len(names) > LISTED else "") or "none"
+        raise InputError(f"say which columns of obs are clusterings, as in --key 'leiden*'. It has {listed(labels)}")
+    return Matrix(pick_columns(obs, key).reset_index(drop=True), obs.index, "columns of obs")
 
 
 READERS: dict[str, Callable[[Source], Matrix]] = {
