@@ -21,3 +21,8 @@ def test_a_pages_code_gives_what_it_says(page, name, labels):
     text, names = (ROOT / page).read_text(), {}
     exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
     assert names[name].labels.tolist() == labels and f"# {labels}" in text
+
+
+def test_the_page_on_clusterings_runs():
+    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/combining.md").read_text(), re.DOTALL)), names := {})
+    assert all(set(names[model].labels_) == {0, 1} for model in ("best", "own", "paper"))
