@@ -248,3 +248,13 @@ def test_a_wide_table_asks_which_way_round_it_lies():
 def test_mistakes_are_named(members, options, message):
     with pytest.raises(cd.InputError, match=message):
         cd.combine(members, **options)
+
+
+def test_members_with_nearly_a_group_an_item_are_no_ids():
+    fine = np.r_[0, 0, 2, 2, 4:100]
+    result = cd.combine(pd.DataFrame({"a": fine, "b": fine, "c": fine, "d": np.arange(100) // 10}))
+    assert len(result.experts) == 4 and same_partition(result.labels, fine)
+
+
+def test_huge_labels_stay_apart():
+    assert cd.combine([[np.int64(2**60)], [np.int64(2**60 + 1)]]).labels.tolist() == [0, 1]

@@ -107,3 +107,10 @@ def test_mistakes_are_named():
         cd.pivots([[0], [1]], [0])
     with pytest.raises(cd.InputError, match="criterion must be"):
         cd.pivots([[0], [1]], [0, 1], "best")
+
+
+@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize("gap", [np.nan, None, ""])
+def test_items_that_the_reference_leaves_out_get_no_pivot(gap, criterion):
+    assert cd.pivots([[0], [0], [1], [1], [2]], ["a", "a", "b", "b", gap], criterion).tolist() == [0, 2]
+    assert cd.pivots([[0]], [gap], criterion).tolist() == []

@@ -225,3 +225,18 @@ def test_a_store_of_format_1_opens_whole():
         "b": 2,
         "c": 2,
     }
+
+
+def test_no_item_is_taken_for_a_title_nor_a_label_for_two(tmp_path):
+    assert combined(tmp_path, ",,\nT,,\nT,1,1\nB,2,2\n", "--no-header").labels.tolist() == [-1, 0, 0, 1]
+    assert combined(tmp_path, "type\nT cell\nT cell\nB cell\nB cell\n").labels.tolist() == [0, 0, 1, 1]
+    assert len(combined(tmp_path, "0,0,1,1\n1,1,0,0\n2,2,5,5\n", "--members-in", "rows", "--no-header").labels) == 4
+    assert len(combined(tmp_path, "a,index\n1,1\n1,1\n2,2\n", "--key", "a,index").experts) == 2
+
+
+def test_ids_of_several_levels_are_joined(tmp_path):
+    pd.DataFrame({"plate": ["p", "q"], "well": [1, 2], "a": [0, 1]}).set_index(["plate", "well"]).to_parquet(
+        tmp_path / "a.parquet"
+    )
+    invoke("combine", tmp_path / "a.parquet", tmp_path / "out.zarr")
+    assert list(cd.open_results(tmp_path / "out.zarr").ids) == ["p/1", "q/2"]

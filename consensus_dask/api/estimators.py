@@ -94,7 +94,7 @@ class _FromSample(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
 def _fitted(work: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
     with members.one_thread():  # each task sets and restores the same limit, in any order
-        return side_by_side([work] * len(tasks), tasks)
+        return side_by_side(work, tasks)
 
 
 class ConsensusClustering(_FromSample):
@@ -148,7 +148,7 @@ class ConsensusClustering(_FromSample):
         nearest = np.arange(len(points))
         if X.shape[0] > len(points):
             blocks = [X[start : start + self.max_samples] for start in range(0, X.shape[0], self.max_samples)]
-            nearest = np.concatenate(_fitted(self._nearest, blocks))
+            nearest = np.concatenate(_fitted(partial(self._nearest), blocks))
             nearest[self.sample_indices_] = np.arange(len(points))
         self.labels_, self.confidence_ = self.consensus_.labels[nearest], self.consensus_.confidence[nearest]
         return self

@@ -9,7 +9,7 @@ import pandas as pd
 from consensus_dask.core.types import Ints
 from consensus_dask.ensemble.combine import combine_rows
 from consensus_dask.ensemble.consensus import Consensus
-from consensus_dask.ensemble.labels import is_noise
+from consensus_dask.ensemble.labels import in_no_group
 from consensus_dask.ensemble.pivots import find_pivots
 from consensus_dask.ensemble.table import Table
 from consensus_dask.errors import InputError
@@ -80,10 +80,14 @@ def pivots(members: Any, reference: Any, criterion: str = "maxsumdiff", *, noise
         [1, 4]
     """
     checked_choice("criterion", criterion, CRITERIA)
-    rows, reference = load_rows(Table.of(members), noise), np.asarray(reference)
+    rows, reference = (
+        load_rows(Table.of(members), noise),
+        np.asarray(reference, None if hasattr(reference, "dtype") else object),
+    )
     if reference.shape != (len(rows),):
         raise InputError(f"reference must have one label for each of {len(rows):,} items, not shape {reference.shape}")
     codes, names = pd.factorize(reference, sort=True)
-    kept = np.append(~is_noise(names, noise), False)
+    kept = np.append(~in_no_group(names, noise), False)
     k = int(kept.sum())
-    return find_pivots(rows, np.where(kept, np.cumsum(kept) - 1, k)[codes], k, criterion)
+    labels = np.where(kept, np.cumsum(kept) - 1, k)[codes]
+    return find_pivots(rows, labels, k, criterion) if k else np.empty(0, np.int64)

@@ -44,7 +44,7 @@ def _on_all_atoms(rows: Rows, method: str, options: CombineOptions) -> tuple[Int
     if not len(mass):
         return labels[atoms.atom], None
     if method == "fbes":
-        fit = all_pairs.by_all_pairs(said, mass, rows.groups, options.prior, Budget.of(options.time_limit), rows.spread)
+        fit = all_pairs.by_all_pairs(said, mass, rows.groups, options.prior, Budget.of(options.time_limit), rows.run)
         labels[kept] = fit.labels
     elif method == "pam":
         labels[kept] = classic.by_medoids(said, mass, options.k or 0)

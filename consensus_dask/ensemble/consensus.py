@@ -42,7 +42,7 @@ class Consensus:
 
     @property
     def optimal(self) -> bool:
-        """Whether fbes proved its partition the best."""
+        """Whether fbes proved its partition the best of those that keep equal rows together."""
         return self.gap == 0
 
     @property

@@ -5,7 +5,7 @@ groups from 2H on are real, and no two members share one.
 """
 
 from collections.abc import Hashable, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,10 +116,10 @@ def number_groups(blocks: Sequence[Vocabulary], names: Sequence[Hashable], noise
     return Groups(members, owner, np.bincount(group, size, len(owner))), lookups
 
 
-def is_noise(labels: Array, noise: Any) -> Bools:
+def in_no_group(labels: Array, noise: Any) -> Bools:
     meanings = [_meaning(label) for label in labels.tolist()]
     _check_signs(meanings, noise)
-    return np.array([meaning == _meaning(noise) for meaning in meanings], bool)
+    return np.array([meaning in (None, _meaning(noise)) for meaning in meanings], bool)
 
 
 def _check_signs(meanings: list[Any], noise: Any) -> None:
@@ -141,6 +141,6 @@ def _meaning(label: Any) -> Any:
         return int(digits) if plain else label or None
     if pd.isna(label) is True:
         return None
-    if isinstance(label, Real) and not isinstance(label, int):
+    if isinstance(label, Real) and not isinstance(label, Integral):
         return int(float(label)) if float(label).is_integer() else float(label)
     return label

@@ -23,7 +23,7 @@ def maxima_units(rows: Rows, labels: Ints, k: int) -> Ints:
         raise InputError(f"MUS compares all pairs of distinct rows, and there are more than {most:,}. {INSTEAD}")
     said, mass, atom = atoms
     cluster = labels[examples(atom, len(mass))]
-    zeros = np.concatenate(list(rows.spread(partial(_zeros, said, mass), list(strips(len(mass), len(mass))))))
+    zeros = np.concatenate(rows.run(partial(_zeros, said, mass), list(strips(len(mass), len(mass)))))
     sizes = np.bincount(labels, minlength=k)[:k]
     ranked = np.lexsort((-zeros[atom], labels))
     candidates = ranked[(np.cumsum(sizes) - sizes)[:, None] + np.arange(min(CANDIDATES, sizes.min()))]

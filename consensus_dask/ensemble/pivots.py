@@ -38,7 +38,7 @@ def association_sums(rows: Rows, labels: Ints, counts: Counts) -> list[Floats]:
     if groups.size[groups.unseen].any() and (atoms := rows.atoms(EXACT_UP_TO, labels)):
         cluster = labels[examples(atoms.atom, len(atoms.mass))]
         work = partial(_exact_sums, atoms._replace(atom=cluster))
-        sums = np.hstack(list(rows.spread(work, list(strips(len(cluster), len(cluster))))))
+        sums = np.hstack(rows.run(work, list(strips(len(cluster), len(cluster)))))
         return [side[atoms.atom] * groups.members for side in sums]
     return rows.per_item(partial(_pooled_sums, counts, groups), labels)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,10 @@ from consensus_dask.core.jit import kernel
 from consensus_dask.core.tables import distinct_rows
 from consensus_dask.core.types import Array, Bools, Floats, Ints
 from consensus_dask.ensemble.labels import Groups
-from consensus_dask.solver import Spread
 
 BLOCK_CELLS = 2**20
-Run = Callable[[Sequence[Callable[[Any], Any]], Sequence[Any]], list[Any]]
-"""Calls each function on its own input, perhaps elsewhere. An input may be a handle to data that lies there."""
+Run = Callable[..., list[Any]]
+"""A `map` that may run elsewhere. Its first inputs may be handles to data that lies there."""
 
 
 def block_starts(n: int, members: int) -> list[int]:
@@ -45,17 +45,10 @@ class Rows:
     def __len__(self) -> int:
         return self.starts[-1]
 
-    @property
-    def spread(self) -> Spread:
-        return lambda function, items: self.run([function] * len(items), items)
-
     def map(self, function: Callable[..., Any], *by_item: Any) -> list[Any]:
         """`function(said, *parts)` for each block, with the block's parts of some arrays that have a row an item."""
-        calls = [
-            partial(_on_block, function, lookup, [values[start:stop] for values in by_item])
-            for lookup, start, stop in zip(self.lookups, self.starts, self.starts[1:], strict=False)
-        ]
-        return self.run(calls, self.blocks)
+        parts = [[values[start:stop] for values in by_item] for start, stop in pairwise(self.starts)]
+        return self.run(partial(_on_block, function), self.blocks, self.lookups, parts)
 
     def per_item(self, function: Callable[..., Sequence[Array]], *by_item: Any) -> list[Array]:
         """The same for a function that returns some arrays with a row an item, which are joined."""
@@ -86,7 +79,7 @@ class Rows:
         return RowAtoms(distinct[:, :-1].astype(np.int32), np.bincount(atom).astype(np.float64), atom)
 
 
-def _on_block(function: Callable[..., Any], lookup: Array, parts: list[Any], codes: Array) -> Any:
+def _on_block(function: Callable[..., Any], codes: Array, lookup: Array, parts: list[Any]) -> Any:
     return function(lookup.take(codes), *parts)
 
 

@@ -12,7 +12,7 @@ from consensus_dask.errors import InputError
 
 MOST_MEMBERS = 100_000
 WIDE, WIDE_FACTOR = 100, 10  # more columns than the first, and than so many times the rows, look transposed
-LOOKED_AT, ENOUGH_ROWS, NEARLY_ALL = 100_000, 20, 0.9
+LOOKED_AT, ENOUGH_ROWS = 100_000, 20
 ALWAYS_IDS = re.compile(r"|unnamed: \d+|index|ids?|row[ ._]?names?|__index_level_\d+__", re.IGNORECASE)
 LIKELY_IDS = re.compile(r".*[ ._-]id|.*names?|x|(cell|sample|item|barcode|patient|subject|row)s?(id)?", re.IGNORECASE)
 
@@ -25,14 +25,12 @@ class Table(NamedTuple):
     ids: Any = None
 
     @classmethod
-    def of(cls, members: Any, members_in: str | None = "columns") -> "Table":
+    def of(cls, members: Any, members_in: str | None = "columns", find_ids: bool = True) -> "Table":
         """With `members_in` None, the members are the columns unless the table looks transposed."""
-        if isinstance(members, Table):
-            return members
         values, ids = _as_table(members), None
         if hasattr(values, "columns"):
             head = values.iloc[:LOOKED_AT] if isinstance(values, pd.DataFrame) else values.head(LOOKED_AT, -1)
-            values, ids = without_ids(values, id_columns(head))
+            values, ids = without_ids(values, id_columns(head) if find_ids else [])
             if members_in == "rows" and not isinstance(values, pd.DataFrame):
                 raise InputError("a Dask frame must have its members in its columns")
         if members_in == "rows":
@@ -68,14 +66,14 @@ def _as_table(members: Any) -> Any:
 
 
 def id_columns(frame: pd.DataFrame) -> list[int]:
-    """The places of the columns that name the items: by their heading, or by telling nearly all of them apart."""
+    """The places of the columns that name the items: by their heading, or by telling every one of them apart."""
     rows = len(frame)
     distinct = np.array([column.nunique() for _, column in frame.items()])
-    outstanding = (distinct >= NEARLY_ALL * rows) & (rows >= ENOUGH_ROWS) & (distinct.min(initial=rows) <= rows / 2)
+    unique = (distinct == rows) & (rows >= ENOUGH_ROWS) & (distinct.min(initial=rows) <= rows / 2)
     return [
         place
         for place, name in enumerate(frame.columns)
-        if is_id_heading(name, distinct[place] == rows) or (outstanding[place] and frame.dtypes.iloc[place].kind != "f")
+        if is_id_heading(name, distinct[place] == rows) or (unique[place] and frame.dtypes.iloc[place].kind != "f")
     ]
 
 

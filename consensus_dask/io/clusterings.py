@@ -29,12 +29,12 @@ def check_room(store: Store, items: int) -> None:
 
 def save_consensus(store: Store, header: Record, consensus: Consensus, coassociation: Any = None) -> None:
     """The header says "finished" only once every array is whole."""
-    store.begin(header | {"finished": False}, fresh=True)
     arrays = {"labels": consensus.labels, "confidence": consensus.confidence}
     arrays |= {f"clusters/{name}": column.to_numpy() for name, column in consensus.clusters.items()}
     if consensus.ids is not None:
         whole = isinstance(consensus.ids.dtype, np.dtype) and consensus.ids.dtype.kind in "iu"
-        arrays["ids"] = consensus.ids.to_numpy() if whole else np.array(consensus.ids.tolist(), np.dtypes.StringDType())
+        arrays["ids"] = consensus.ids.to_numpy() if whole else _as_text(consensus.ids)
+    store.begin(header | {"finished": False}, fresh=True)
     for name, values in arrays.items():
         zarr.create_array(store.url, name=name, data=values, chunks=(min(len(values), CHUNK) or 1,), zarr_format=3)
     if coassociation is not None:
@@ -47,6 +47,11 @@ def save_consensus(store: Store, header: Record, consensus: Consensus, coassocia
     result["experts"] = json.loads(consensus.experts.to_json(orient="split", double_precision=15))
     result["id_name"] = None if consensus.ids is None or consensus.ids.name is None else str(consensus.ids.name)
     store.begin(header | {"result": result, "finished": True}, fresh=False)
+
+
+def _as_text(ids: "pd.Index[Any]") -> Array:
+    names = ["/".join(map(str, levels)) for levels in ids] if ids.nlevels > 1 else list(map(str, ids.tolist()))
+    return np.array(names, np.dtypes.StringDType())
 
 
 def load_consensus(store: Store, header: Record) -> Consensus:

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from consensus_dask.ensemble.table import ENOUGH_ROWS, LOOKED_AT, NEARLY_ALL, id_columns, is_id_heading
+from consensus_dask.ensemble.table import ENOUGH_ROWS, LOOKED_AT, id_columns, is_id_heading
 from consensus_dask.errors import InputError
 
-LISTED = 12
+LISTED, FEW_WORDS, LEAST_COUNTED = 12, 0.1, 8
 SUMMARY = re.compile(r"(grand )?totals?:?|sum|mean|average", re.IGNORECASE)
 MISWRITTEN = r"\([\d.,]+\)|[\d.,]+-|#[A-Z/0]+[!?]"  # negative numbers as accountants write them; spreadsheets' errors
 
 
-def id_places(frame: pd.DataFrame, features: bool, named: str | None) -> list[int]:
+def id_places(frame: pd.DataFrame, features: bool, named: str | None, key: tuple[str, ...]) -> list[int]:
     """The columns that name the items, the chosen one first. A file's first column may, whatever its heading."""
     head = frame.iloc[:LOOKED_AT].dropna(how="all")
     places = [] if features else id_columns(head)
@@ -25,7 +25,7 @@ def id_places(frame: pd.DataFrame, features: bool, named: str | None) -> list[in
             continue
         numbers = _numbers(column)
         words = numbers.isna().mean() > 0.5
-        counting = len(column) > 2 and numbers.iloc[0] in (0, 1) and (numbers.diff().iloc[1:] == 1).all()
+        counting = len(column) >= LEAST_COUNTED and numbers.iloc[0] in (0, 1) and (numbers.diff().iloc[1:] == 1).all()
         if (
             name == ""
             or counting
@@ -36,6 +36,8 @@ def id_places(frame: pd.DataFrame, features: bool, named: str | None) -> list[in
             )
         ):
             places.append(place)
+    asked = {part for text in key for part in (text, *text.split(","))}
+    places = [place for place in places if str(frame.columns[place]) not in asked]
     if named is None:
         return sorted(places)
     if named not in (names := list(map(str, frame.columns))):
@@ -52,7 +54,7 @@ def check_typed(values: pd.DataFrame, ids: Any) -> None:
             continue
         counts = column.value_counts(sort=False)
         words = counts[_numbers(counts.index.to_series()).isna().to_numpy()]
-        rare = counts.sum() >= ENOUGH_ROWS and words.sum() <= (1 - NEARLY_ALL) * counts.sum()
+        rare = counts.sum() >= ENOUGH_ROWS and words.sum() <= FEW_WORDS * counts.sum()
         strays = words.index[
             np.asarray(words.index.str.fullmatch(MISWRITTEN), bool) | (rare & (words == 1).to_numpy(bool))
         ]

@@ -17,7 +17,7 @@ import pyarrow.csv
 
 from consensus_dask.errors import InputError
 
-DELIMITERS = "\t;,| "  # of those that fit equally well, the first
+DELIMITERS = "\t;,|"  # of those that fit equally well, the first
 HEAD_LINES, MOST_COLUMNS, LONGEST_LINE = 200, 200_000, 2**24
 MISSING = [*pyarrow.csv.ConvertOptions().null_values, "<NA>"]
 DECIMAL_COMMA = re.compile(r"-?(?![1-9]\d{0,2},\d{3}$)[\d.]*,\d+([eE][-+]?\d+)?")  # but 1,234 could be a thousand
@@ -38,7 +38,10 @@ def read_delimited(url: str, header: bool | None) -> Delimited:
             head = list(islice(stream, HEAD_LINES))
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8 text: save it as CSV in UTF-8") from None
-    _, delimiter, width = max((_fit(head, delimiter) for delimiter in DELIMITERS), key=itemgetter(0))
+    spaced = ".txt" in url.lower() or (bool(head) and re.fullmatch(r'[-+.\deE\s]+|".*\s', head[-1]))  # not "T cell"
+    _, delimiter, width = max(
+        (_fit(head, delimiter) for delimiter in DELIMITERS + " " * bool(spaced)), key=itemgetter(0)
+    )
     if width > MOST_COLUMNS:
         raise InputError(f"it has {width:,} columns, more than {MOST_COLUMNS:,}: save it as NPY or Zarr")
     reader = csv.reader(head, delimiter=delimiter)
@@ -46,6 +49,8 @@ def read_delimited(url: str, header: bool | None) -> Delimited:
     comma = delimiter != "," and any(DECIMAL_COMMA.fullmatch(cell) for row, _ in lines for cell in row)
     rows, start = [row for row, _ in lines], 0
     while start < len(rows) and _is_title(rows[start], rows[start + 1 :], width, comma):
+        if header is False and len(rows[start]) == width:
+            break
         start += 1
     if start == len(rows):
         raise InputError("it holds no table")

@@ -96,7 +96,7 @@ def _parquet(source: Source) -> Matrix:
 
 
 def _from_frame(source: Source, frame: pd.DataFrame, text: pd.DataFrame | None = None) -> Matrix:
-    places = id_places(frame, source.features, source.id_column)
+    places = id_places(frame, source.features, source.id_column, source.key)
     ids = without_ids(frame if text is None else text, places)[1]
     values = without_ids(frame, places)[0]
     if places and text is not None and (blank := (text == "").all(axis=1).to_numpy()).any():

@@ -35,7 +35,7 @@ class ClusteringJob:
     def table(self, members_in: str | None) -> Table:
         values, ids, _ = self.matrix
         with blaming(self.url):
-            table = Table.of(values, members_in)
+            table = Table.of(values, members_in, find_ids=False)
         if ids is None:
             return table
         return table._replace(names=ids.tolist()) if members_in == "rows" else table._replace(ids=ids)

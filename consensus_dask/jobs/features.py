@@ -40,13 +40,13 @@ def cluster_features(features: Any, estimator: Any, fit_rows: int, seed: int) ->
     blocks = [_block(features, start, stop) for start, stop in pairwise([*range(0, n, chunk), n])]
     chosen = np.arange(n) if n <= fit_rows else np.sort(np.random.default_rng(seed).choice(n, fit_rows, replace=False))
     wanted = np.split(chosen % chunk, np.searchsorted(chosen, range(chunk, n, chunk)))
-    parts = side_by_side([partial(_checked_rows, chunk * b, rows) for b, rows in enumerate(wanted)], blocks)
+    parts = side_by_side(_checked_rows, blocks, range(0, n, chunk), wanted)
     estimator.fit(sparse.vstack(parts) if is_sparse(parts[0]) else np.concatenate(parts))
     sampled = chosen[estimator.sample_indices_]
     consensus: Consensus = estimator.consensus_
     labels, confidence = consensus.labels, consensus.confidence
     if len(sampled) < n:
-        blocks = side_by_side([partial(_assessed, estimator)] * len(blocks), blocks)
+        blocks = side_by_side(partial(_assessed, estimator), blocks)
         labels, confidence = (np.concatenate(part) for part in zip(*blocks, strict=True))
         labels[sampled], confidence[sampled] = consensus.labels, consensus.confidence
     number, k = in_order(labels, labels >= 0)
@@ -65,7 +65,7 @@ def _block(features: Any, start: int, stop: int) -> tuple[Any, slice]:
     return features, slice(start, stop)
 
 
-def _checked_rows(start: int, rows: Ints, block: tuple[Any, slice]) -> Any:
+def _checked_rows(block: tuple[Any, slice], start: int, rows: Ints) -> Any:
     values = block[0][block[1]]
     if not np.isfinite(values.data if is_sparse(values) else values).all():
         cells = sparse.coo_array(values)

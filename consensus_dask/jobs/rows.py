@@ -27,7 +27,7 @@ def load_rows(table: Table, noise: Any) -> Rows:
     if isinstance(values, np.ndarray | pd.DataFrame):
         starts = _starts(*values.shape)
         pieces = [getattr(values, "iloc", values)[start:stop] for start, stop in pairwise(starts)]
-        blocks, vocabularies = zip(*in_threads([encode] * len(pieces), pieces), strict=True)
+        blocks, vocabularies = zip(*in_threads(encode, pieces), strict=True)
     else:
         starts, lazy = _lazy_blocks(values)
         blocks, vocabularies = _encoded(lazy)
