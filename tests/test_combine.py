@@ -232,6 +232,8 @@ def test_a_wide_table_asks_which_way_round_it_lies():
 @pytest.mark.parametrize(
     ("members", "options", "message"),
     [
+        ([np.arange(9) % 2] * 3, {}, "members_in"),
+        ("labels.csv", {}, "reads files"),
         ([0, 1, 1], {}, "items × members"),
         ([[0, 1], [1]], {}, "rows of one length"),
         ({"a": [0], "b": [0, 1]}, {}, "same number of items"),
@@ -258,3 +260,10 @@ def test_members_with_nearly_a_group_an_item_are_no_ids():
 
 def test_huge_labels_stay_apart():
     assert cd.combine([[np.int64(2**60)], [np.int64(2**60 + 1)]]).labels.tolist() == [0, 1]
+
+
+def test_series_are_aligned_and_an_index_outranks_a_count():
+    first = pd.Series(np.arange(30) % 3, [f"c{item}" for item in range(30)])
+    assert cd.combine({"a": first, "b": first[::-1]}).items["label"].equals(first.astype("i4"))
+    frame = pd.DataFrame({"a": first, "genes": np.arange(30) * 7})
+    assert cd.combine(frame).ids.equals(first.index) and cd.pivots(frame, first[::-1]).tolist() == [0, 1, 2]

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, get_task_stream
 from helpers import same_partition, three_gaussians
@@ -124,3 +125,8 @@ def test_one_seed_gives_one_result_on_any_workers(kind, scheduler):
 def test_mistakes_are_named(model, message):
     with pytest.raises(cd.InputError, match=message):
         model.fit([[0, 0], [1, 1]] * 5)
+
+
+def test_a_column_of_ids_is_not_clustered():
+    with pytest.raises(cd.InputError, match="'Unnamed: 0' looks like ids"):
+        cd.ConsensusClustering(2).fit(pd.DataFrame({"Unnamed: 0": range(9), "x": range(9)}))

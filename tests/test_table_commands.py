@@ -4,6 +4,7 @@ import gzip
 import json
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -41,6 +42,9 @@ WRITERS = {
     "r.txt": lambda path, values: pd.DataFrame(values).add_prefix("V").to_csv(path, sep=" ", index_label=False),
     "a.txt": np.savetxt,
     "a.parquet": lambda path, values: pd.DataFrame(values).add_prefix("k").to_parquet(path),
+    "parts.parquet": lambda path, values: dd.from_pandas(pd.DataFrame(values).add_prefix("k"), 13).to_parquet(
+        path, write_index=False
+    ),
     "a.npy": np.save,
     "a.npz": lambda path, values: np.savez(path, values=values, truth=TRUTH),
     "a.mat": lambda path, values: savemat(path, {"values": values, "gt": TRUTH[:, None]}),
@@ -240,3 +244,17 @@ def test_ids_of_several_levels_are_joined(tmp_path):
     )
     invoke("combine", tmp_path / "a.parquet", tmp_path / "out.zarr")
     assert list(cd.open_results(tmp_path / "out.zarr").ids) == ["p/1", "q/2"]
+
+
+def test_numbers_that_name_items_are_no_features(tmp_path):
+    table, out = tmp_path / "a.csv", tmp_path / "out.zarr"
+    frame = pd.DataFrame(FEATURES, np.arange(90) * 997 % 1009).add_prefix("f").assign(kind="leaf")
+    frame.to_csv(table, index_label="CustomerID")
+    assert "--exclude" in invoke("cluster", table, out).output
+    assert "6 features (ids from the column 'CustomerID')" in invoke("cluster", table, out, "--exclude", "kind").output
+    frame.to_csv(table, index_label="code")
+    again = "cluster", table, out, "--exclude", "kind", "--overwrite"
+    assert "could be ids or a feature" in invoke(*again).output
+    assert "6 features" in invoke(*again, "--id", "code").output
+    assert "7 features" in invoke(*again, "--key", "code,*").output
+    assert "not a .csv file" in invoke("cluster", table, tmp_path / "out.csv").output

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.cluster import hierarchy
 from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.cluster import KMeans
@@ -21,6 +22,7 @@ from consensus_dask.core.tables import numbered
 from consensus_dask.core.types import Array, Ints, is_sparse
 from consensus_dask.ensemble import members
 from consensus_dask.ensemble.consensus import Consensus, describe
+from consensus_dask.ensemble.ids import is_id_heading
 from consensus_dask.ensemble.pivots import find_pivots
 from consensus_dask.ensemble.table import Table
 from consensus_dask.errors import InputError
@@ -65,6 +67,11 @@ class _FromSample(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     def _checked(self, X: Any, reset: bool = False) -> Any:
         if not reset:
             check_is_fitted(self)
+        if hasattr(X, "obsm"):
+            raise InputError("of an AnnData, give the features, as in adata.obsm['X_pca']")
+        for name, column in X.items() if reset and isinstance(X, pd.DataFrame) else ():
+            if column.dtype.kind in "iu" and is_id_heading(name, column.is_unique):
+                raise InputError(f"the column {name!r} looks like ids, not a feature: drop it, or make it the index")
         return validate_data(self, X, accept_sparse="csr", dtype=[np.float64, np.float32], reset=reset)
 
     def _draw_sample(self, X: Any, reduce: bool) -> tuple[Array, np.random.Generator]:
@@ -165,8 +172,8 @@ class ConsensusClustering(_FromSample):
 
     def _given(self, sample: Any) -> tuple[Callable[[Any], Any], list[Any]]:
         kinds = list(self.members) if isinstance(self.members, list | tuple) else [self.members]
-        if not kinds or not all(hasattr(kind, "fit_predict") for kind in kinds):
-            raise InputError(f"members must be a scikit-learn clusterer or a list of them, not {self.members!r}")
+        if not kinds or not all(hasattr(kind, "fit_predict") and not isinstance(kind, type) for kind in kinds):
+            raise InputError(f"members must be a clusterer such as KMeans(8), or a list of them, not {self.members!r}")
         for name in ("row_fraction", "feature_fraction"):
             if not isinstance(value := getattr(self, name), Real) or not 0 < float(value) <= 1:
                 raise InputError(f"{name} must be above 0 and at most 1, not {value!r}")

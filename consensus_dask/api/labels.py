@@ -70,7 +70,7 @@ def pivots(members: Any, reference: Any, criterion: str = "maxsumdiff", *, noise
 
     Args:
         members, noise: As for `combine`.
-        reference: A label an item. Items that it calls noise or leaves out are in no group.
+        reference: A label an item; a Series is aligned with a frame. Noise and missing labels make no group.
         criterion: "maxsumint" for the most co-association inside the group, "minsumnoint" for the least outside it,
             "maxsumdiff" for the largest difference, or "mus" for the maxima units search. Ties go to the first item.
 
@@ -80,6 +80,9 @@ def pivots(members: Any, reference: Any, criterion: str = "maxsumdiff", *, noise
         [1, 4]
     """
     checked_choice("criterion", criterion, CRITERIA)
+    if isinstance(reference, pd.Series) and isinstance(members, pd.DataFrame):
+        same_items = reference.index.is_unique and members.index.isin(reference.index).all()
+        reference = reference.loc[members.index] if same_items else reference
     rows, reference = (
         load_rows(Table.of(members), noise),
         np.asarray(reference, None if hasattr(reference, "dtype") else object),

@@ -22,6 +22,7 @@ common = stacked(
         metavar="NAME",
         help="An array in a .mat, .npz, .h5ad or Zarr group; or columns, where * stands for any text. May be repeated.",
     ),
+    click.option("--exclude", multiple=True, metavar="COLUMN", help="Leave out these columns. May be repeated."),
     click.option("--id", "id_column", metavar="COLUMN", help="The column of the items' ids. [default: found]"),
     click.option("--header/--no-header", default=None, help="Whether a CSV's first row is headings. [default: found]"),
     click.option(
@@ -35,7 +36,7 @@ def _job(path: str, features: bool, given: dict[str, Any], options: dict[str, An
     from consensus_dask.io.matrices import Source
     from consensus_dask.jobs.clustering import ClusteringJob
 
-    source = Source(absolute(path), features, given["key"], given["id_column"], given["header"])
+    source = Source(absolute(path), features, given["key"], given["exclude"], given["id_column"], given["header"])
     return ClusteringJob(source, given["out"], options, given["overwrite"])
 
 
@@ -108,6 +109,8 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
     if finished := job.finished():
         return display.clustering(finished, given["out"], None)
     items, width = job.matrix.values.shape
+    if k and k > items:
+        raise InputError(f"-k is {k}, but {features} has only {items:,} rows")
     fit_rows = max(estimator.max_samples, PIVOT_CELLS // width * (method == "pivot"))
     with cluster(given["workers"], given["scheduler"], worthwhile=items * width >= WORTH_WORKERS) as place:
         display.announce(f"Clustering {items:,} items of {width:,} features", place, job.matrix.part)

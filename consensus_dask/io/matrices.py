@@ -13,10 +13,10 @@ from scipy import io as scipy_io
 from scipy import sparse
 
 from consensus_dask.core.types import is_sparse
-from consensus_dask.ensemble.table import without_ids
+from consensus_dask.ensemble.ids import without_ids
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
-from consensus_dask.io.columns import check_typed, id_places, listed, pick_columns
+from consensus_dask.io.columns import check_typed, id_places, listed, pick_columns, places_of
 from consensus_dask.io.formats import suffix_of
 
 
@@ -27,6 +27,7 @@ class Source:
     source: str
     features: bool
     key: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     id_column: str | None = None
     header: bool | None = None
 
@@ -80,6 +81,8 @@ def read_matrix(source: Source) -> Matrix:
             raise
         except Exception as error:  # a damaged file can make a library raise anything
             raise InputError(f"it can't be read: {error or type(error).__name__}") from error
+        if (source.exclude or source.id_column) and not isinstance(matrix.values, pd.DataFrame):
+            raise InputError("its columns have no names, so --exclude and --id have nothing to pick")
         if len(matrix.values.shape) != 2 or not all(matrix.values.shape):
             raise InputError(f"it must hold a table with a row an item, but the shape is {matrix.values.shape}")
     return matrix
@@ -92,16 +95,22 @@ def _delimited(source: Source) -> Matrix:
 
 
 def _parquet(source: Source) -> Matrix:
-    return _from_frame(source, pd.read_parquet(source.source))
+    if not files.system(source.source).isdir(source.source):
+        return _from_frame(source, pd.read_parquet(source.source))
+    from dask.dataframe import read_parquet  # unlike pandas, it takes part 2 before part 10
+
+    return _from_frame(source, read_parquet(source.source).compute(scheduler="threads"))
 
 
 def _from_frame(source: Source, frame: pd.DataFrame, text: pd.DataFrame | None = None) -> Matrix:
-    places = id_places(frame, source.features, source.id_column, source.key)
-    ids = without_ids(frame if text is None else text, places)[1]
+    given = places_of(frame, [source.id_column] if source.id_column else [])[:1]
+    asked = places_of(frame, source.key + source.exclude, exactly=True)
+    places = sorted({*given, *id_places(frame, source.features, asked + given)})
+    ids = without_ids(frame if text is None else text, places, *given)[1]
     values = without_ids(frame, places)[0]
     if places and text is not None and (blank := (text == "").all(axis=1).to_numpy()).any():
         values, ids = values[~blank], ids[~blank]  # without ids, an empty row is an item that must keep its place
-    values = pick_columns(values, source.key) if source.key else values
+    values = pick_columns(values, source.key, source.exclude)
     if text is not None:
         check_typed(values, ids)
     return Matrix(
@@ -213,7 +222,7 @@ def _anndata(source: Source) -> Matrix:
     if not key:
         labels = [str(name) for name, dtype in obs.dtypes.items() if dtype.kind != "f"]
         raise InputError(f"say which columns of obs are clusterings, as in --key 'leiden*'. It has {listed(labels)}")
-    return Matrix(pick_columns(obs, key).reset_index(drop=True), obs.index, "columns of obs")
+    return Matrix(pick_columns(obs, key, source.exclude).reset_index(drop=True), obs.index, "columns of obs")
 
 
 READERS: dict[str, Callable[[Source], Matrix]] = {

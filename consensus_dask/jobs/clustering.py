@@ -7,9 +7,11 @@ from typing import Any
 from consensus_dask.ensemble.combine import combine_rows
 from consensus_dask.ensemble.consensus import Consensus
 from consensus_dask.ensemble.table import Table
+from consensus_dask.errors import InputError
 from consensus_dask.io import files
 from consensus_dask.io.clusterings import check_room, load_consensus, save_consensus
-from consensus_dask.io.matrices import Matrix, Source, blaming, read_matrix
+from consensus_dask.io.formats import suffix_of
+from consensus_dask.io.matrices import READERS, Matrix, Source, blaming, read_matrix
 from consensus_dask.io.store import Store, recorded
 from consensus_dask.jobs.rows import lazy_coassociation, load_rows
 from consensus_dask.options import CombineOptions
@@ -20,6 +22,8 @@ class ClusteringJob:
 
     def __init__(self, source: Source, out: str, options: dict[str, Any], overwrite: bool) -> None:
         self.url, self.store = source.source, Store(files.absolute(out))
+        if (suffix := suffix_of(out)) in READERS and suffix != ".zarr":
+            raise InputError(f"the output is a Zarr store, not a {suffix} file: give it a name such as out.zarr")
         inputs = {name: value for name, value in asdict(source).items() if name != "features"}
         self.header = recorded("cluster" if source.features else "combine", inputs, options)
         self.before = self.store.claim(self.header["job"], [self.url], overwrite)

@@ -26,7 +26,7 @@ def as_numbers(values: Any) -> Any:
             if column.dtype.kind not in "biuf":
                 words = np.flatnonzero(pd.to_numeric(column, errors="coerce").isna() & column.notna())
                 found = f"holds {column.iloc[words[0]]!r} in row {words[0] + 1:,}" if len(words) else "is text"
-                raise InputError(f"the column {name!r} {found}, but features are numbers. --key picks the columns.")
+                raise InputError(f"the column {name!r} {found}, but features are numbers. --exclude leaves it out.")
         return values.to_numpy(np.float64, na_value=np.nan)
     if values.dtype.kind not in "biuf":
         raise InputError(f"features must be numbers, not {values.dtype}")
