@@ -5,6 +5,7 @@ from distributed import Client, get_task_stream
 from helpers import same_partition, three_gaussians
 from scipy import sparse
 from scipy.io import loadmat
+from scipy.spatial import KDTree
 from sklearn.cluster import DBSCAN, AgglomerativeClustering, KMeans
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
@@ -12,6 +13,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import consensus_dask as cd
 from consensus_dask.ensemble.kmeans import lloyd
+from consensus_dask.ensemble.nearest import Finder
 from consensus_dask.options import CRITERIA, REFERENCES
 
 
@@ -130,3 +132,10 @@ def test_mistakes_are_named(model, message):
 def test_a_column_of_ids_is_not_clustered():
     with pytest.raises(cd.InputError, match="'Unnamed: 0' looks like ids"):
         cd.ConsensusClustering(2).fit(pd.DataFrame({"Unnamed: 0": range(9), "x": range(9)}))
+
+
+def test_the_finder_finds_each_point_itself_and_mostly_the_nearest():
+    points, queries = np.random.default_rng(0).normal(size=(2, 4_000, 3))
+    finder = Finder.of(points)
+    assert np.array_equal(finder.find(points), np.arange(4_000))
+    assert np.mean(finder.find(queries) == KDTree(points).query(queries)[1]) > 0.9

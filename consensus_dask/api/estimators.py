@@ -23,6 +23,7 @@ from consensus_dask.core.types import Array, Ints, is_sparse
 from consensus_dask.ensemble import members
 from consensus_dask.ensemble.consensus import Consensus, describe
 from consensus_dask.ensemble.ids import is_id_heading
+from consensus_dask.ensemble.nearest import Finder
 from consensus_dask.ensemble.pivots import find_pivots
 from consensus_dask.ensemble.table import Table
 from consensus_dask.errors import InputError
@@ -49,8 +50,7 @@ class _FromSample(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def assess(self, X: Any) -> tuple[Array, Array]:
-        """Each row's predicted label, and the confidence of the nearest row that the members saw, if its label is the
-        same, or else 0."""
+        """Each row's label and confidence, which is that of a near sampled row, or 0 if that has another label."""
         nearest, consensus = self._nearest(self._checked(X)), self.consensus_
         labels = self._predicted(X, nearest)
         return labels, consensus.confidence[nearest] * (consensus.labels[nearest] == labels)
@@ -61,8 +61,7 @@ class _FromSample(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
     def _nearest(self, X: Any) -> Ints:
         with members.one_thread():
-            nearest: Ints = self._sample_finder.kneighbors(self._points(X), return_distance=False)[:, 0]
-        return nearest
+            return self._finder.find(self._points(X))
 
     def _checked(self, X: Any, reset: bool = False) -> Any:
         if not reset:
@@ -90,7 +89,8 @@ class _FromSample(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         points = self._points(sample)
         self._origin = points.mean(axis=0)  # distances by dot products lose their digits far from the origin
         points -= self._origin
-        self._sample_finder = NearestNeighbors(n_neighbors=1).fit(points)
+        with members.one_thread():
+            self._finder = Finder.of(points)
         return points, random
 
     def _points(self, X: Any) -> Array:
@@ -113,7 +113,7 @@ class ConsensusClustering(_FromSample):
             spectral clusterings of several granularities, through random landmarks. Distances are Euclidean.
         n_members: More give a steadier result, in proportionally more time.
         row_fraction, feature_fraction: The shares of the rows and columns that each of the given `members` sees.
-        max_samples: Members are fitted on at most so many rows. Every other row gets the label of the nearest of them.
+        max_samples: Members are fitted on at most so many rows. Every other row gets the label of a near one of them.
         random_state: A seed. The result does not depend on the workers.
 
     Attributes:

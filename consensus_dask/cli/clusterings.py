@@ -68,7 +68,7 @@ def combine(table: str, noise: str, coassociation: bool, **given: Any) -> None:
     members = job.table(options.members_in)
     items, count = members.values.shape
     with cluster(given["workers"], given["scheduler"], worthwhile=items * count >= WORTH_WORKERS) as place:
-        display.announce(f"Combining {count:,} members' labels of {items:,} items", place, job.matrix.part)
+        display.announce(f"Combining {count:,} members' labels of {items:,} items", place, "ensemble", job.matrix.part)
         consensus = job.combine(members, options, coassociation)
     return display.clustering(consensus, given["out"], time.monotonic() - started)
 
@@ -113,7 +113,7 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
         raise InputError(f"-k is {k}, but {features} has only {items:,} rows")
     fit_rows = max(estimator.max_samples, PIVOT_CELLS // width * (method == "pivot"))
     with cluster(given["workers"], given["scheduler"], worthwhile=items * width >= WORTH_WORKERS) as place:
-        display.announce(f"Clustering {items:,} items of {width:,} features", place, job.matrix.part)
+        display.announce(f"Clustering {items:,} items of {width:,} features", place, "ensemble", job.matrix.part)
         consensus = job.cluster(
             lambda matrix: replace(
                 cluster_features(as_numbers(matrix.values), estimator, fit_rows, given["random_state"]), method=method

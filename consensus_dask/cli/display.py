@@ -28,10 +28,10 @@ def say(text: str) -> None:
     click.echo(CONTROLS.sub("?", text))
 
 
-def announce(work: str, place: str, detail: str = "") -> None:
+def announce(work: str, place: str, layer: str, detail: str = "") -> None:
     say(f"{work}{f' ({detail})' if detail else ''} on {place}.")
-    if not has_compiled():
-        say("This first run also compiles the numerical code, which takes about 20 s. Later runs reuse it.")
+    if not has_compiled(layer):
+        say("This first run also compiles the numerical code, which takes up to 20 s. Later runs reuse it.")
 
 
 @contextmanager

@@ -73,7 +73,7 @@ def fuse(
     started = time.monotonic()
     job = CorpusJob(Inputs.of(source, superpixels, images, exclude), out, Options(**options), slots, overwrite)
     with cluster(workers, scheduler) as place:
-        display.announce(f"Fusing {display.count(len(job.images), 'image')}", place)
+        display.announce(f"Fusing {display.count(len(job.images), 'image')}", place, "segmentation")
         job.settle_kind()
         display.say(f"Kind: {job.options.kind} ({job.reason}). Method: {job.options.method}.")
         with display.progress_bar("Fusing", len(job.images)) as progress:

@@ -27,9 +27,9 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def has_compiled() -> bool:
-    """Whether any kernel is on disk yet."""
-    return any(_cache_root().glob("*/*/*.nbc"))
+def has_compiled(layer: str) -> bool:
+    """Whether any kernel of a subpackage is on disk yet."""
+    return any(_cache_root().glob(f"*/{layer}_*/*.nbc"))
 
 
 def _cache_root() -> Path:

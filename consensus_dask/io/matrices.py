@@ -108,7 +108,8 @@ def _from_frame(source: Source, frame: pd.DataFrame, text: pd.DataFrame | None =
     places = sorted({*given, *id_places(frame, source.features, asked + given)})
     ids = without_ids(frame if text is None else text, places, *given)[1]
     values = without_ids(frame, places)[0]
-    if places and text is not None and (blank := (text == "").all(axis=1).to_numpy()).any():
+    if places and text is not None and (text.iloc[:, places[0]] == "").any():
+        blank = (text == "").all(axis=1).to_numpy()
         values, ids = values[~blank], ids[~blank]  # without ids, an empty row is an item that must keep its place
     values = pick_columns(values, source.key, source.exclude)
     if text is not None:
