@@ -131,3 +131,15 @@ def test_a_local_cluster_listens_on_loopback_only():
 def test_help_loads_no_numerical_library():
     check = "import sys, consensus_dask.cli; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0 and "evaluate" in invoke("--help").stdout
+
+
+def test_a_dry_run_shows_who_has_what_and_writes_nothing(tmp_path):
+    pattern, out = write_corpus(tmp_path / "in"), tmp_path / "out.zarr"
+    clean = invoke("fuse", pattern, out, "--dry-run")
+    assert clean.exit_code == 0 and "3 images, 5 experts" in clean.output and "Kind: segments" in clean.output
+    (tmp_path / "in/hasty/1.png").rename(tmp_path / "in/hasty/l.png")
+    save(tmp_path / "in/lumper/2.png", np.zeros((3, 3), np.uint8))
+    done = invoke("fuse", pattern, out, "--dry-run")
+    rows = [line.split() for line in done.output.splitlines()]
+    assert ["1", "x", "-", "x", "x", "x"] in rows and "nothing to merge, for 1 image: l" in done.output
+    assert done.exit_code == 1 and "2: the shapes differ" in done.output and not out.exists()

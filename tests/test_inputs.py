@@ -140,3 +140,53 @@ def test_superpixels_come_from_files_or_photographs(tmp_path):
     assert len(np.unique(given["x"].labels)) == 1 and "needs one file" in given.failures["y"]
     made = fuse(tmp_path, "in/{expert}/{image}.png", superpixels="slic", images=tmp_path / "photos", overwrite=True)
     assert np.array_equal(made["x"].labels, SQUARE)
+
+
+def test_nrrd_and_mha_lie_on_the_grid_of_their_nifti(tmp_path):
+    itk = pytest.importorskip("SimpleITK", reason="the extra 'itk' is not installed")
+    voxels = np.pad(np.random.default_rng(0).integers(3, size=(3, 4, 5), dtype=np.uint8), 1)
+    affine = np.array([[0, -0.5, 0, 10], [0.7, 0, 0, -20], [0, 0, 3, 30], [0, 0, 0, 1]])
+    (tmp_path / "in").mkdir()
+    nibabel.save(nibabel.Nifti1Image(voxels, affine), tmp_path / "in/a.nii.gz")
+    volume = itk.ReadImage(tmp_path / "in/a.nii.gz")
+    itk.WriteImage(volume, tmp_path / "in/b.nrrd", useCompression=True)
+    itk.WriteImage(itk.DICOMOrient(volume, "SPL"), tmp_path / "in/c.mha")
+    result = fuse(tmp_path, "in/{expert}")["in"]
+    assert np.array_equal(result.labels, voxels) and (result.confidence == 1).all() and len(result.experts) == 3
+    for name in ("b.nrrd", "c.mha"):
+        whole = (tmp_path / "in" / name).read_bytes()
+        (tmp_path / "in" / name).write_bytes(whole[:-30])
+        assert name in fuse(tmp_path, "in/{expert}", kind="classes", overwrite=True).failures["in"]
+        (tmp_path / "in" / name).write_bytes(whole)
+    itk.WriteImage(itk.Compose(volume, volume), tmp_path / "in/b.nrrd")
+    assert "several layers" in fuse(tmp_path, "in/{expert}", kind="classes", overwrite=True).failures["in"]
+
+
+def test_a_manifest_names_the_masks(tmp_path):
+    for name in ("first mask", "b", "c"):
+        save(tmp_path / f"in/{name}.png", SQUARE)
+    rows = [
+        "Path;Notes;Rater;Image",
+        "in\\first mask.png;;NA;007",
+        f"{tmp_path}/in/b.png;ok;bob;007",
+        ";;cy;007",
+        ";;;",
+    ]
+    (tmp_path / "list.csv").write_text("\n".join([*rows, "./in/c.png;;bob;7", "in/lost.png;;bob;8"]))
+    results = fuse(tmp_path, "list.csv")
+    assert list(results) == ["007", "7"] and list(results["007"].experts.index) == ["NA", "bob"]
+    assert "lost.png" in results.failures["8"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a,b,c\n1,2,3", "needs the columns"),
+        ("image,expert,path\nx,,a.png", "no expert"),
+        ("image,expert,path\n", "no masks"),
+    ],
+)
+def test_a_bad_manifest_is_named_with_the_cause(text, cause, tmp_path):
+    (tmp_path / "list.csv").write_text(text)
+    with pytest.raises(cd.InputError, match=f"list.csv.*{cause}"):
+        fuse(tmp_path, "list.csv")

@@ -15,8 +15,10 @@ from rich.console import Console
 from consensus_dask.core.jit import has_compiled
 from consensus_dask.ensemble.consensus import Consensus
 from consensus_dask.io.results import Results
+from consensus_dask.jobs.corpus import CorpusJob
 from consensus_dask.jobs.evaluate import Evaluation
 from consensus_dask.jobs.images import Progress
+from consensus_dask.jobs.preview import Preview
 from consensus_dask.model.agreement import TWO_EXPERTS
 
 LISTED, LISTED_FAILURES, LISTED_EXPERTS = 5, 20, 40
@@ -32,6 +34,29 @@ def announce(work: str, place: str, layer: str, detail: str = "") -> None:
     say(f"{work}{f' ({detail})' if detail else ''} on {place}.")
     if not has_compiled(layer):
         say("This first run also compiles the numerical code, which takes up to 20 s. Later runs reuse it.")
+
+
+def decision(job: CorpusJob) -> None:
+    say(f"Kind: {job.options.kind} ({job.reason}). Method: {job.options.method}.")
+
+
+def preview(job: CorpusJob, found: Preview) -> None:
+    images = {image.name: {mask.expert for mask in image.masks if mask.expert} for image in job.images}
+    experts = Counter(sorted(expert for has in images.values() for expert in has))
+    say(f"{count(len(images), 'image')}, {count(len(experts), 'expert') if experts else 'with unnamed experts'}.")
+    if experts:
+        shown = sorted(images, key=lambda name: len(images[name]))[:LISTED_FAILURES]
+        rows = [["x" if expert in images[name] else "-" for expert in experts] for name in shown]
+        table = pd.DataFrame([*rows, list(map(str, experts.values()))], [*shown, "(images)"], list(experts))
+        say("\n" + table.to_string(max_cols=LISTED_EXPERTS))
+        if len(shown) < len(images):
+            say(f"Those {len(shown)} images have the fewest experts.")
+        if alone := [name for name, has in images.items() if len(has) == 1]:
+            say(f"\nOnly one expert, so nothing to merge, for {count(len(alone), 'image')}: {_first(alone)}.")
+    say("")
+    say(f"The run would stop: {found.obstacle}") if found.obstacle else decision(job)
+    _failures(found.failures, "would fail")
+    say(f"\nAll files were looked for, and those of {count(found.opened, 'image')} were read. Nothing was written.")
 
 
 @contextmanager
@@ -93,9 +118,9 @@ def _images(images: pd.DataFrame, kind: str) -> None:
         say(f"EM did not converge on {count(len(restless), 'image')}: {_first(restless)}.")
 
 
-def _failures(failures: dict[str, str]) -> None:
+def _failures(failures: dict[str, str], verb: str = "failed") -> None:
     if failures:
-        say(f"\n{count(len(failures), 'image')} failed:")
+        say(f"\n{count(len(failures), 'image')} {verb}:")
     for name, cause in list(failures.items())[:LISTED_FAILURES]:
         say(f"  {name}: {cause}")
     if len(failures) > LISTED_FAILURES:

@@ -45,6 +45,7 @@ def label_or_none(text: str) -> int | None:
     help="Leave out this expert or image; * stands for any text. May be repeated.",
 )
 @click.option("--slots", is_flag=True, help="Experts' names are only slots, so don't pool their scores.")
+@click.option("--dry-run", is_flag=True, help="Show who has which image and what looks wrong, and write nothing.")
 @time_limited
 @overwriting
 @where_it_runs
@@ -56,26 +57,33 @@ def fuse(
     exclude: tuple[str, ...],
     slots: bool,
     overwrite: bool,
+    dry_run: bool,
     workers: int | None,
     scheduler: str | None,
     **options: Any,
 ) -> None:
     """Fuse each image's masks into a Zarr store. The same command again resumes.
 
-    INPUT is a pattern such as 'masks/{expert}/{image}.png', or a folder of BSDS .mat files.
+    INPUT is a pattern such as 'masks/{expert}/{image}.png', a CSV manifest with the columns image, expert and path,
+    or a folder of BSDS .mat files.
     """
     from consensus_dask.cli import display
     from consensus_dask.io.corpus import Inputs
     from consensus_dask.io.results import Results
     from consensus_dask.jobs.clusters import cluster
     from consensus_dask.jobs.corpus import CorpusJob
+    from consensus_dask.jobs.preview import preview
 
     started = time.monotonic()
     job = CorpusJob(Inputs.of(source, superpixels, images, exclude), out, Options(**options), slots, overwrite)
+    if dry_run:
+        found = preview(job)
+        display.preview(job, found)
+        raise SystemExit(int(bool(found.failures or found.obstacle)))
     with cluster(workers, scheduler) as place:
         display.announce(f"Fusing {display.count(len(job.images), 'image')}", place, "segmentation")
         job.settle_kind()
-        display.say(f"Kind: {job.options.kind} ({job.reason}). Method: {job.options.method}.")
+        display.decision(job)
         with display.progress_bar("Fusing", len(job.images)) as progress:
             counts = job.run(progress)
     display.summary(Results(job.store), counts, out, time.monotonic() - started)

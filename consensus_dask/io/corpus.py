@@ -105,6 +105,10 @@ def _without_suffix(match: Match) -> str:
 
 
 def _mask_files(source: str) -> list[Match]:
+    if suffix_of(source) in (".csv", ".tsv") and not is_pattern(source):
+        from consensus_dask.io.manifest import read_manifest  # loads Arrow
+
+        return read_manifest(source)
     found = find_files(source, [".mat"])
     if not found and is_pattern(source):
         raise InputError(f"no file matches {source}")
@@ -118,7 +122,7 @@ def _ask_for_a_pattern(source: str) -> str:
     if not nested:
         return (
             f"{source} is not a folder of BSDS .mat files, and has no {{expert}}. "
-            "Give a pattern that says whose mask each file is, such as 'masks/{expert}/{image}.png'."
+            "Give a pattern that says whose mask each file is, such as 'masks/{expert}/{image}.png', or a CSV manifest."
         )
     first, second = (
         shlex.quote(f"{source}/{fields}{suffix_of(nested[0])}") for fields in ("{expert}/{image}", "{image}/{expert}")

@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +15,27 @@ from fsspec.core import url_to_fs
 from consensus_dask.errors import InputError
 
 PARTIAL = ".partial"  # the suffix of a file that is still being written; Zarr uses the same
+
+
+@contextmanager
+def blaming(url: str) -> Iterator[None]:
+    """Put the file's name before what is wrong with its content."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{url}: {error}") from error
+
+
+@contextmanager
+def reading(url: str) -> Iterator[None]:
+    """The same round a library's reader, which a damaged file can make raise anything."""
+    with blaming(url):
+        try:
+            yield
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:
+            raise InputError(f"it can't be read: {error or type(error).__name__}") from error
 
 
 def absolute(path: str | os.PathLike[str]) -> str:

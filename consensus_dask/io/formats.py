@@ -4,6 +4,8 @@ import gzip
 import math
 from collections.abc import Callable
 from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,6 +104,29 @@ def _nifti(url: str) -> list[Mask]:
     return [Mask(voxels.reshape(voxels.shape[:3]) if math.prod(voxels.shape[3:]) == 1 else voxels, image.affine)]
 
 
+def _itk(url: str) -> list[Mask]:
+    """With axes and affine as in NIfTI, so that the formats can be mixed."""
+    try:
+        from SimpleITK import GetArrayFromImage, ImageFileReader
+    except ImportError:
+        raise InputError("NRRD and MHA files need the extra 'itk': pip install 'consensus-dask[itk]'") from None
+    reader = ImageFileReader()
+    reader.SetImageIO("NrrdImageIO" if suffix_of(url) == ".nrrd" else "MetaImageIO")
+    with TemporaryDirectory() as folder:  # ITK reads only local files
+        Path(folder, name := f"mask{suffix_of(url)}").write_bytes(files.read(url))
+        reader.SetFileName(f"{folder}/{name}")
+        reader.ReadImageInformation()
+        axes, layers = reader.GetDimension(), reader.GetNumberOfComponents()
+        if axes > 3 or layers > 1:
+            raise InputError("it has several layers or values a voxel: export it as one label map")
+        _check_size(reader.GetSize())
+        image = reader.Execute()
+    affine = np.eye(4)
+    affine[:axes, :axes] = np.reshape(image.GetDirection(), (axes, axes)) * image.GetSpacing()
+    affine[:axes, 3] = image.GetOrigin()
+    return [Mask(GetArrayFromImage(image).T, np.diag([-1.0, -1, 1, 1]) @ affine)]  # ITK's world is LPS, NIfTI's RAS
+
+
 def _npy(url: str) -> list[Mask]:
     return [Mask(np.load(BytesIO(files.read(url)), allow_pickle=False))]
 
@@ -156,6 +181,8 @@ READERS: dict[str, Callable[[str], list[Mask]]] = {
     ".tiff": _tiff,
     ".nii": _nifti,
     ".nii.gz": _nifti,
+    ".nrrd": _itk,
+    ".mha": _itk,
     ".npy": _npy,
     ".mat": _bsds,
     ".zarr": _zarr,

@@ -60,27 +60,13 @@ class OnDisk:
             return part if is_sparse(part) else np.array(part)
 
 
-@contextmanager
-def blaming(url: str) -> Iterator[None]:
-    """Put the file's name before what is wrong with its content."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{url}: {error}") from error
-
-
 def read_matrix(source: Source) -> Matrix:
     url = source.source
     suffix = suffix_of(url.removesuffix(".gz"))
     if suffix not in READERS and not files.system(url).isdir(url):
         raise InputError(f"{url} is in no format that tables are read from: {', '.join(READERS)}")
-    with blaming(url):
-        try:
-            matrix = READERS.get(suffix, _zarr)(source)
-        except (InputError, MemoryError):
-            raise
-        except Exception as error:  # a damaged file can make a library raise anything
-            raise InputError(f"it can't be read: {error or type(error).__name__}") from error
+    with files.reading(url):
+        matrix = READERS.get(suffix, _zarr)(source)
         if (source.exclude or source.id_column) and not isinstance(matrix.values, pd.DataFrame):
             raise InputError("its columns have no names, so --exclude and --id have nothing to pick")
         if len(matrix.values.shape) != 2 or not all(matrix.values.shape):

@@ -11,7 +11,7 @@ from consensus_dask.errors import InputError
 from consensus_dask.io import files
 from consensus_dask.io.clusterings import check_room, load_consensus, save_consensus
 from consensus_dask.io.formats import suffix_of
-from consensus_dask.io.matrices import READERS, Matrix, Source, blaming, read_matrix
+from consensus_dask.io.matrices import READERS, Matrix, Source, read_matrix
 from consensus_dask.io.store import Store, recorded
 from consensus_dask.jobs.rows import lazy_coassociation, load_rows
 from consensus_dask.options import CombineOptions
@@ -38,7 +38,7 @@ class ClusteringJob:
 
     def table(self, members_in: str | None) -> Table:
         values, ids, _ = self.matrix
-        with blaming(self.url):
+        with files.blaming(self.url):
             table = Table.of(values, members_in, find_ids=False)
         if ids is None:
             return table
@@ -48,7 +48,7 @@ class ClusteringJob:
         with self.store.locked():
             if coassociation:
                 check_room(self.store, table.values.shape[0])
-            with blaming(self.url):
+            with files.blaming(self.url):
                 rows = load_rows(table, options.noise)
                 consensus = replace(combine_rows(rows, options), ids=table.ids)
             save_consensus(self.store, self.header, consensus, lazy_coassociation(rows) if coassociation else None)
@@ -56,7 +56,7 @@ class ClusteringJob:
 
     def cluster(self, find: Callable[[Matrix], Consensus]) -> Consensus:
         with self.store.locked():
-            with blaming(self.url):
+            with files.blaming(self.url):
                 consensus = replace(find(self.matrix), ids=self.matrix.ids)
             save_consensus(self.store, self.header, consensus)
         return consensus

@@ -46,7 +46,7 @@ def fuse_corpus(
     The same call again resumes. A bad image fails alone: it is listed in `.failures`, with a warning.
 
     Args:
-        source: A folder of BSDS `.mat` files, or a pattern such as "masks/{expert}/{image}.png".
+        source: A pattern such as "masks/{expert}/{image}.png", a CSV manifest, or a folder of BSDS `.mat` files.
         out: The store.
         kind, method, prior, background, ignore: As for `fuse`. The kind is decided once, from a sample.
         superpixels: A folder or pattern of files named after the images, or "slic" to make them from `images`.
