@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from consensus_dask.cli import clusterings, masks
+from consensus_dask.cli import clusterings, masks, outputs
 from consensus_dask.errors import InputError
 
 
@@ -25,7 +25,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[masks.fuse, masks.evaluate, masks.demo, clusterings.combine, clusterings.cluster_command],
+    commands=[masks.fuse, masks.evaluate, masks.demo, clusterings.combine, clusterings.cluster_command, outputs.export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="consensus-dask")

@@ -55,7 +55,7 @@ def preview(job: CorpusJob, found: Preview) -> None:
             say(f"\nOnly one expert, so nothing to merge, for {count(len(alone), 'image')}: {_first(alone)}.")
     say("")
     say(f"The run would stop: {found.obstacle}") if found.obstacle else decision(job)
-    _failures(found.failures, "would fail")
+    failed(found.failures, "would fail")
     say(f"\nAll files were looked for, and those of {count(found.opened, 'image')} were read. Nothing was written.")
 
 
@@ -85,7 +85,7 @@ def summary(results: Results, counts: Counter[str], out: str, seconds: float) ->
     if len(results):
         _experts(results, out)
         _images(results.images, results.options["kind"])
-    _failures(results.failures)
+    failed(results.failures)
 
 
 def _experts(results: Results, out: str) -> None:
@@ -118,7 +118,7 @@ def _images(images: pd.DataFrame, kind: str) -> None:
         say(f"EM did not converge on {count(len(restless), 'image')}: {_first(restless)}.")
 
 
-def _failures(failures: dict[str, str], verb: str = "failed") -> None:
+def failed(failures: dict[str, str], verb: str = "failed") -> None:
     if failures:
         say(f"\n{count(len(failures), 'image')} {verb}:")
     for name, cause in list(failures.items())[:LISTED_FAILURES]:
@@ -137,7 +137,7 @@ def evaluation(results: Results, scored: Evaluation) -> None:
         say("\nLower is better for VoI, GCE and BDE, and higher for the rest.")
     if not results.finished:
         say("The run that made this store has not finished.")
-    _failures(scored.failures)
+    failed(scored.failures)
 
 
 def evaluation_as_json(results: Results, scored: Evaluation) -> None:

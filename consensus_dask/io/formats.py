@@ -3,6 +3,7 @@
 import gzip
 import math
 from collections.abc import Callable
+from importlib import import_module
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +19,7 @@ from consensus_dask.io import files
 MOST_PIXELS = 2**31  # for a file that is read whole
 TILED_FROM = 2**25  # pixels; a larger Zarr array is left on disk
 COLOUR = 2**24  # a colour's label is this plus 0xRRGGBB; a grey's is its level
+LPS = np.diag([-1.0, -1, 1, 1])  # between ITK's world and NIfTI's, either way
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 
 
@@ -90,27 +92,36 @@ def _from_samples(pixels: Array, axes: str) -> Array:
     )
 
 
-def _nifti(url: str) -> list[Mask]:
+def open_nifti(url: str) -> tuple[Any, Any]:
+    """The image with its voxels unread, and its stream."""
     import nibabel
 
     stream: Any = BytesIO(files.read(url))
     stream = gzip.GzipFile(fileobj=stream) if url.lower().endswith(".gz") else stream
     second = nibabel.Nifti2Header.may_contain_header(stream.read(nibabel.Nifti2Header.sizeof_hdr))
     stream.seek(0)
-    image: Any = (nibabel.Nifti2Image if second else nibabel.Nifti1Image).from_stream(stream)
+    return (nibabel.Nifti2Image if second else nibabel.Nifti1Image).from_stream(stream), stream
+
+
+def _nifti(url: str) -> list[Mask]:
+    image, stream = open_nifti(url)
     _check_size(image.shape)
     voxels = np.asarray(image.dataobj)
     stream.read(1)  # gzip checks its sum only at the end
     return [Mask(voxels.reshape(voxels.shape[:3]) if math.prod(voxels.shape[3:]) == 1 else voxels, image.affine)]
 
 
-def _itk(url: str) -> list[Mask]:
-    """With axes and affine as in NIfTI, so that the formats can be mixed."""
+def simple_itk() -> Any:
     try:
-        from SimpleITK import GetArrayFromImage, ImageFileReader
+        return import_module("SimpleITK")
     except ImportError:
         raise InputError("NRRD and MHA files need the extra 'itk': pip install 'consensus-dask[itk]'") from None
-    reader = ImageFileReader()
+
+
+def _itk(url: str) -> list[Mask]:
+    """With axes and affine as in NIfTI, so that the formats can be mixed."""
+    itk = simple_itk()
+    reader = itk.ImageFileReader()
     reader.SetImageIO("NrrdImageIO" if suffix_of(url) == ".nrrd" else "MetaImageIO")
     with TemporaryDirectory() as folder:  # ITK reads only local files
         Path(folder, name := f"mask{suffix_of(url)}").write_bytes(files.read(url))
@@ -124,7 +135,7 @@ def _itk(url: str) -> list[Mask]:
     affine = np.eye(4)
     affine[:axes, :axes] = np.reshape(image.GetDirection(), (axes, axes)) * image.GetSpacing()
     affine[:axes, 3] = image.GetOrigin()
-    return [Mask(GetArrayFromImage(image).T, np.diag([-1.0, -1, 1, 1]) @ affine)]  # ITK's world is LPS, NIfTI's RAS
+    return [Mask(itk.GetArrayFromImage(image).T, LPS @ affine)]
 
 
 def _npy(url: str) -> list[Mask]:
