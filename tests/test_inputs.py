@@ -168,7 +168,7 @@ def test_a_manifest_names_the_masks(tmp_path):
     rows = [
         "Path;Notes;Rater;Image",
         "in\\first mask.png;;NA;007",
-        f"{tmp_path}/in/b.png;ok;bob;007",
+        f"{tmp_path}/in/b.png;ok;\uff42ob;007",
         ";;cy;007",
         ";;;",
     ]

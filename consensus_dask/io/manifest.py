@@ -1,6 +1,7 @@
 """A CSV file that lists a corpus, with a row a mask."""
 
 from pathlib import PureWindowsPath
+from unicodedata import normalize
 
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
@@ -15,7 +16,10 @@ HEADINGS = {
 
 
 def read_manifest(url: str) -> list[Match]:
-    """Paths are relative to the manifest's folder. A row with no path is a mask that was not made."""
+    """Paths are relative to the manifest's folder. A row with no path is a mask that was not made.
+
+    Names are typed, so a no-break space or a full-width letter is read as the plain one.
+    """
     with files.reading(url):
         table = read_delimited(url, header=True).text
         headings = [str(name).casefold().replace(" ", "_") for name in table.columns]
@@ -25,7 +29,9 @@ def read_manifest(url: str) -> list[Match]:
             if path and not (image and expert):
                 raise InputError(f"row {row:,} has the path {path}, but no {'expert' if image else 'image'}")
             if path:
-                found.append(Match(_located(path, url.rpartition("/")[0]), image, expert))
+                found.append(
+                    Match(_located(path, url.rpartition("/")[0]), normalize("NFKC", image), normalize("NFKC", expert))
+                )
         if not found:
             raise InputError("it lists no masks")
     return found
