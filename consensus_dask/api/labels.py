@@ -83,10 +83,8 @@ def pivots(members: Any, reference: Any, criterion: str = "maxsumdiff", *, noise
     if isinstance(reference, pd.Series) and isinstance(members, pd.DataFrame):
         same_items = reference.index.is_unique and members.index.isin(reference.index).all()
         reference = reference.loc[members.index] if same_items else reference
-    rows, reference = (
-        load_rows(Table.of(members), noise),
-        np.asarray(reference, None if hasattr(reference, "dtype") else object),
-    )
+    rows = load_rows(Table.of(members), noise)
+    reference = np.asarray(reference, None if hasattr(reference, "dtype") else object)
     if reference.shape != (len(rows),):
         raise InputError(f"reference must have one label for each of {len(rows):,} items, not shape {reference.shape}")
     codes, names = pd.factorize(reference, sort=True)

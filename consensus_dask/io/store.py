@@ -54,9 +54,8 @@ class Store:
     def claim(self, job: str, inputs: Iterable[str], overwrite: bool) -> Record | None:
         """Check that a job may write here, and return the header of the run that it continues, if any."""
         header = self.header()
-        litter = all(
-            map(HALF_WRITTEN.fullmatch, files.children(self.url))
-        )  # at most the first write of a run that died
+        # A run that died at once leaves only its first write.
+        litter = all(map(HALF_WRITTEN.fullmatch, files.children(self.url)))
         if header is None and (not litter or files.system(self.url).isfile(self.url)):
             raise InputError(f"{self.url} exists and is not a consensus-dask store, so it is left as it is")
         if inside := next((url for url in inputs if f"{url}/".startswith(f"{self.url}/")), None):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import Any
 
 from consensus_dask.ensemble.combine import combine_rows
@@ -18,10 +19,10 @@ from consensus_dask.options import CombineOptions
 
 
 class ClusteringJob:
-    """Making one opens the input and checks the store, but writes nothing."""
+    """Making one checks the store, but reads no table and writes nothing."""
 
     def __init__(self, source: Source, out: str, options: dict[str, Any], overwrite: bool) -> None:
-        self.url, self.store = source.source, Store(files.absolute(out))
+        self.source, self.url, self.store = source, source.source, Store(files.absolute(out))
         if (suffix := suffix_of(out)) in READERS and suffix != ".zarr":
             raise InputError(f"the output is a Zarr store, not a {suffix} file: give it a name such as out.zarr")
         inputs = {name: value for name, value in asdict(source).items() if name != "features"}
@@ -29,7 +30,10 @@ class ClusteringJob:
         self.before = self.store.claim(self.header["job"], [self.url], overwrite)
         self.store.check_same(self.before, self.header)
         self.header["stamp"] = files.digest([self.url])
-        self.matrix = read_matrix(source)
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        return read_matrix(self.source)
 
     def finished(self) -> Consensus | None:
         """The stored result, if it is of this very input."""
@@ -55,8 +59,9 @@ class ClusteringJob:
         return consensus
 
     def cluster(self, find: Callable[[Matrix], Consensus]) -> Consensus:
+        matrix = self.matrix
         with self.store.locked():
             with files.blaming(self.url):
-                consensus = replace(find(self.matrix), ids=self.matrix.ids)
+                consensus = replace(find(matrix), ids=matrix.ids)
             save_consensus(self.store, self.header, consensus)
         return consensus

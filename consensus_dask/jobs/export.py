@@ -38,9 +38,9 @@ def export(out: str, dest: str, mask_format: str | None, table_format: str, over
             raise InputError(
                 f"give a folder, not {dest}" if results.finished else f"the run that made {out} has not finished"
             )
-        records = [store.record(name) or {} for name in results]
-        targets = {_target(dest, record, mask_format): record for record in records}
-        inputs = [mask["url"] for record in store.records() for mask in record["masks"]]
+        records = {record["name"]: record for record in store.records()}
+        targets = {_target(dest, records[name], mask_format): records[name] for name in results}
+        inputs = [mask["url"] for record in records.values() for mask in record["masks"]]
         failures = pd.DataFrame({"cause": pd.Series(results.failures, dtype=str)}).rename_axis("image")
         named = {"experts": results.experts, "review": results.images, "failures": failures}
     else:

@@ -22,11 +22,12 @@ def preview(job: CorpusJob) -> Preview:
     sample = job.images[:: -(-len(job.images) // SAMPLE)]
     outcomes = [*for_each_image(_look_for, job.images), *for_each_image(_open, sample)]
     failures = {image.name: outcome.cause for image, outcome in outcomes[::-1] if isinstance(outcome, Failure)}
+    obstacle = None
     try:
         job.settle_kind()
     except InputError as error:
-        return Preview(dict(sorted(failures.items())), len(sample), str(error))
-    return Preview(dict(sorted(failures.items())), len(sample), None)
+        obstacle = str(error)
+    return Preview(dict(sorted(failures.items())), len(sample), obstacle)
 
 
 def _look_for(image: Image) -> None:
