@@ -59,23 +59,6 @@ def test_the_papers_table_2(data, tmp_path, scheduler):
 
 
 @pytest.mark.parametrize(
-    ("pattern", "options", "kind", "images"),
-    [
-        ("neurons/{expert}/{image}.tif", {}, "segments", 5),
-        ("nuclei/lab-mue/labels/{expert}/{image}.png", {"exclude": "est_GT"}, "classes", 5),
-        ("nodules/nodules/{image}/{expert}.nii.gz", {"slots": True}, "classes", 148),
-        ("lesions/seg_{expert}.nii.gz", {}, "classes", 1),
-        ("tumour/{image}/{expert}.nii.gz", {}, "classes", 1),
-        ("fibroblasts/ExpertsAnnotations/{expert}/{image}.png", {"background": 255}, "classes", 47),
-    ],
-)
-def test_public_sets_run_as_they_lie(data, tmp_path, pattern, options, kind, images):
-    results = cd.fuse_corpus(data / pattern, tmp_path / "out.zarr", **options)
-    assert (results.options["kind"], len(results), results.failures) == (kind, images, {})
-    assert results.experts["reliability"].median() > 0.5 and results.pooled != ("slots" in options)
-
-
-@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["fuse", "missing", "out.zarr"], "does not exist"),

@@ -57,7 +57,7 @@ def test_a_volume_keeps_its_voxels_and_where_the_format_can_its_affine(chosen, t
     voxels = np.dstack([CLASSES, 0 * CLASSES, CLASSES]).astype(np.int16) * 1_000
     nibabel.save(nibabel.Nifti1Image(voxels, AFFINE), tmp_path / "in/a.nii.gz")
     exported(tmp_path, ".nii.gz", *["--format", chosen] * bool(chosen))
-    [(array, affine)] = read_file(f"{tmp_path}/dest/masks/in.{chosen or 'nii.gz'}")
+    [(array, (affine, _))] = read_file(f"{tmp_path}/dest/masks/in.{chosen or 'nii.gz'}")
     assert np.array_equal(array, voxels) and (chosen in ("tif", "npy", "zarr") or np.allclose(affine, AFFINE))
 
 
@@ -104,3 +104,27 @@ def test_a_clustering_gives_its_labels_with_their_ids(tmp_path):
     assert pd.read_parquet(tmp_path / "dest/labels.parquet")["id"].tolist() == ["007", "@q", "r"]
     assert pd.read_parquet(tmp_path / "dest/clusters.parquet")["pivot"].tolist() == ["007", "r"]
     assert "is an input" in invoke("export", tmp_path / "out.zarr", tmp_path / "a.csv", "--overwrite").output
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"imagej": True, "resolution": (4, 4), "metadata": {"axes": "ZYX", "spacing": 2.5, "unit": "um"}},
+        {"ome": True, "metadata": {"axes": "ZYX", "PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25, "PhysicalSizeZ": 2.5}},
+    ],
+)
+def test_a_pixels_size_and_palette_go_from_tiff_to_tiff_and_to_ome_zarr_and_on(tmp_path, written):
+    stack, palette = np.stack([CLASSES] * 5), np.random.default_rng(0).integers(2**16, size=(3, 256), dtype=np.uint16)
+    tifffile.imwrite(tmp_path / "in/a.tif", stack, photometric="palette", colormap=palette, **written)
+    exported(tmp_path, ".tif")
+    with tifffile.TiffFile(tmp_path / "dest/masks/in.tif") as tiff:
+        assert np.array_equal(tiff.pages.first.colormap, palette)
+    invoke("export", tmp_path / "out.zarr", tmp_path / "dest", "--format", "ome.zarr", "--overwrite")
+    (tmp_path / "dest/masks/in.ome.zarr").rename(tmp_path / "in/a.zarr")
+    cd.fuse_corpus(tmp_path / "in/{expert}.zarr", tmp_path / "again.zarr")
+    invoke("export", tmp_path / "again.zarr", tmp_path / "dest", "--overwrite")
+    for name in ("in.tif", "in.zarr"):
+        [(array, grid)] = read_file(f"{tmp_path}/dest/masks/{name}")
+        assert np.array_equal(array, stack) and [axis[:2] for axis in grid.axes] == [
+            (s, "micrometer") for s in (2.5, 0.25, 0.25)
+        ]

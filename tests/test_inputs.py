@@ -124,7 +124,10 @@ def test_unfit_files_are_named_with_the_cause(tmp_path):
     header = nibabel.Nifti1Header()
     header.set_data_shape((30_000,) * 3)
     (tmp_path / "in/a/vast.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(400)))
+    with (tmp_path / "in/a/huge.npy").open("wb") as stream:
+        np.lib.format.write_array_header_1_0(stream, {"descr": "|u1", "fortran_order": False, "shape": (10**6, 10**6)})
     results = fuse(tmp_path, "in/{expert}/{image}")
+    assert "tiles" in results.failures["huge"]
     causes = {"lossy": "JPEG", "pickled": "pickle", "soft": "probability map", "gone": "No such file", "vast": "tiles"}
     assert list(results) == ["good"]
     for name, cause in causes.items():

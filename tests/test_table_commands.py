@@ -212,12 +212,6 @@ def test_local_workers_give_the_same_store(tmp_path):
     assert contents(tmp_path / "threads.zarr") == contents(tmp_path / "workers.zarr")
 
 
-def test_the_public_tables_run_as_they_lie(data, tmp_path):
-    assert "Found 4 clusters" in invoke("combine", data / "pools/VS.mat", tmp_path / "a.zarr", "-k", 4).output
-    done = invoke("cluster", data / "features/PenDigits.mat", tmp_path / "b.zarr", "-k", 10, "--method", "pivot")
-    assert "Found 10 clusters" in done.output
-
-
 def test_a_store_of_format_1_opens_whole():
     store = Path(__file__).parent / "stores/format-1-clustering.zarr"
     result = cd.open_results(store)

@@ -120,3 +120,6 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
             )
         )
     return display.clustering(consensus, given["out"], time.monotonic() - started)
+
+
+COMMANDS = [combine, cluster_command]

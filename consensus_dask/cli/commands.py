@@ -25,7 +25,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[masks.fuse, masks.evaluate, masks.demo, clusterings.combine, clusterings.cluster_command, outputs.export],
+    commands=[*masks.COMMANDS, *clusterings.COMMANDS, *outputs.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="consensus-dask")

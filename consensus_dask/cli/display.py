@@ -31,7 +31,7 @@ def say(text: str) -> None:
 
 
 def announce(work: str, place: str, layer: str, detail: str = "") -> None:
-    say(f"{work}{f' ({detail})' if detail else ''} on {place}.")
+    say(f"{work}{f' ({detail})' if detail else ''} {place}.")
     if not has_compiled(layer):
         say("This first run also compiles the numerical code, which takes up to 20 s. Later runs reuse it.")
 

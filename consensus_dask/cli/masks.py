@@ -28,7 +28,11 @@ def label_or_none(text: str) -> int | None:
     metavar="FILES|slic",
     help="A folder or pattern of superpixels, or slic to make them from --images. [default: from the masks]",
 )
-@click.option("--images", metavar="FILES", help="A folder or pattern of the photographs, for --superpixels slic.")
+@click.option(
+    "--images",
+    metavar="FILES",
+    help="A folder or pattern of the photographs, for the report and for --superpixels slic.",
+)
 @with_prior
 @click.option(
     "--background",
@@ -65,13 +69,14 @@ def fuse(
     """Fuse each image's masks into a Zarr store. The same command again resumes.
 
     INPUT is a pattern such as 'masks/{expert}/{image}.png', a CSV manifest with the columns image, expert and path,
-    or a folder of BSDS .mat files.
+    a COCO file with a rater field, 'coco/{expert}.json', or a folder of BSDS .mat files.
     """
     from consensus_dask.cli import display
     from consensus_dask.io.corpus import Inputs
     from consensus_dask.io.results import Results
     from consensus_dask.jobs.clusters import cluster
     from consensus_dask.jobs.corpus import CorpusJob
+    from consensus_dask.jobs.images import worth_workers
     from consensus_dask.jobs.preview import preview
 
     started = time.monotonic()
@@ -80,7 +85,7 @@ def fuse(
         found = preview(job)
         display.preview(job, found)
         raise SystemExit(int(bool(found.failures or found.obstacle)))
-    with cluster(workers, scheduler) as place:
+    with cluster(workers, scheduler, worth_workers(job.images)) as place:
         display.announce(f"Fusing {display.count(len(job.images), 'image')}", place, "segmentation")
         job.settle_kind()
         display.decision(job)
@@ -104,10 +109,12 @@ def evaluate(out: str, reference: str | None, as_json: bool, workers: int | None
     from consensus_dask.io.store import Store
     from consensus_dask.jobs import evaluate as job
     from consensus_dask.jobs.clusters import cluster
+    from consensus_dask.jobs.images import worth_workers
 
     results = Results(Store(absolute(out)))
     images = job.to_score(results, reference)
-    with cluster(workers, scheduler), display.progress_bar("Scoring", len(images)) as progress:
+    worthwhile = worth_workers([results.inputs[image.name] for image in images])
+    with cluster(workers, scheduler, worthwhile), display.progress_bar("Scoring", len(images)) as progress:
         evaluation = job.evaluate(results, images, progress)
     (display.evaluation_as_json if as_json else display.evaluation)(results, evaluation)
     if evaluation.failures:
@@ -135,6 +142,11 @@ def demo(context: click.Context, folder: str, workers: int | None, scheduler: st
         "  'hasty' the lowest reliability.\n"
         "  The consensus is closer to the generated truth than the experts are:\n"
         f"    consensus-dask evaluate {shlex.join([out, '--reference', f'{folder}/truth'])}\n"
+        "  A page shows the experts' scores and the most disputed images:\n"
+        f"    consensus-dask report {shlex.join([out, f'{folder}/report.html'])}\n"
         "  In Python, one image's result has .labels, .confidence and .experts:\n"
         f"    consensus_dask.open_results({out!r})['field00']"
     )
+
+
+COMMANDS = [fuse, evaluate, demo]

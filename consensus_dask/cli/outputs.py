@@ -2,6 +2,9 @@
 
 import click
 
+from consensus_dask.cli.options import where_it_runs
+from consensus_dask.errors import InputError
+
 
 @click.command()
 @click.argument("out", metavar="OUT.zarr")
@@ -9,22 +12,65 @@ import click
 @click.option(
     "--format",
     "mask_format",
-    type=click.Choice(["png", "tif", "nii", "nii.gz", "nrrd", "mha", "npy", "mat", "zarr"]),
+    type=click.Choice(["png", "tif", "nii", "nii.gz", "nrrd", "mha", "npy", "mat", "zarr", "ome.zarr", "coco"]),
     help="The masks' format. [default: the input's]",
 )
 @click.option("--tables", type=click.Choice(["csv", "parquet"]), default="csv", help="[default: csv]")
 @click.option("--overwrite", is_flag=True, help="Replace files that exist, unless they are inputs.")
-def export(out: str, dest: str, mask_format: str | None, tables: str, overwrite: bool) -> None:
+@where_it_runs
+def export(
+    out: str,
+    dest: str,
+    mask_format: str | None,
+    tables: str,
+    overwrite: bool,
+    workers: int | None,
+    scheduler: str | None,
+) -> None:
     """Write the masks and tables of a store into the folder DEST.
 
     For a clustering, DEST may also be one .csv or .parquet file, which gets the labels.
     """
     from consensus_dask.cli import display
-    from consensus_dask.jobs import export as job
+    from consensus_dask.jobs.clusters import cluster
+    from consensus_dask.jobs.export import ExportJob
+    from consensus_dask.jobs.images import worth_workers
 
-    done = job.export(out, dest, mask_format, tables, overwrite)
-    written = [display.count(done.masks, "mask")] * bool(done.masks) + done.tables
-    display.say(f"Wrote {', '.join(written)} to {dest}.")
-    display.failed(done.failures, "could not be written")
-    if done.failures:
+    job = ExportJob(out, dest, mask_format, tables, overwrite)
+    count = len(job.images)
+    with cluster(workers, scheduler, worth_workers(job.images)), display.progress_bar("Writing", count) as progress:
+        failures = job.run(progress)
+    masks = [display.count(count - len(failures), "mask")] * (count > len(failures))
+    display.say(f"Wrote {', '.join(masks + [url.rpartition('/')[2] for url in job.tables])} to {dest}.")
+    display.failed(failures, "could not be written")
+    if failures:
         raise SystemExit(1)
+
+
+@click.command()
+@click.argument("out", metavar="OUT.zarr")
+@click.argument("page", metavar="PAGE.html")
+@click.option(
+    "--images", metavar="FILES", help="A folder or pattern of the photographs. [default: those given to fuse]"
+)
+@click.option(
+    "--top", type=click.IntRange(0, 500), default=12, metavar="N", help="Draw the N most disputed images. [default: 12]"
+)
+@click.option("--overwrite", is_flag=True, help="Replace PAGE.html even if it is not an earlier report.")
+@where_it_runs
+def report(
+    out: str, page: str, images: str | None, top: int, overwrite: bool, workers: int | None, scheduler: str | None
+) -> None:
+    """Write one page on a store, which opens offline in any browser."""
+    from consensus_dask.cli import display
+    from consensus_dask.jobs.clusters import cluster
+    from consensus_dask.jobs.report import write_report
+
+    if not page.lower().endswith((".html", ".htm")):
+        raise InputError(f"the report is one HTML file: give it a name such as report.html, not {page}")
+    with cluster(workers, scheduler, worthwhile=False):
+        write_report(out, page, images, top, overwrite)
+    display.say(f"Wrote {page}.")
+
+
+COMMANDS = [export, report]

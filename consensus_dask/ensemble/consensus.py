@@ -2,18 +2,30 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from consensus_dask.core.tables import numbered, totals
 from consensus_dask.core.types import Array, Bools, Floats, Ints
+from consensus_dask.ensemble.coassociation import coassociation
 from consensus_dask.ensemble.counts import Counts, cluster_of_entries, cluster_sizes, count_rows, look_up, pair_votes
 from consensus_dask.ensemble.labels import Groups
 from consensus_dask.ensemble.pivots import association_sums, best_items, stabilities
 from consensus_dask.ensemble.rows import Rows
+from consensus_dask.errors import InputError
 from consensus_dask.model.agreement import TWO_EXPERTS, expert_scores, share
+from consensus_dask.pictures import figures
+
+SAMPLED, SAMPLED_PIVOTS = 400, 50
+
+
+class Sample(NamedTuple):
+    """Some items, and those items × the members' groups, from which the co-association is drawn."""
+
+    items: Ints
+    groups: Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +41,7 @@ class Consensus:
         ids: The items' names, where the input has any.
         gap: For fbes, by what share of the bound a better partition might exist. Other methods prove nothing.
         converged: Whether fbes's EM came to rest.
+        sample: What `plot` and the report draw the co-association from.
     """
 
     labels: Array
@@ -39,6 +52,7 @@ class Consensus:
     ids: "pd.Index[Any] | None" = None
     gap: float | None = None
     converged: bool = True
+    sample: Sample | None = None
 
     @property
     def optimal(self) -> bool:
@@ -56,6 +70,24 @@ class Consensus:
         lines = [f"Items labelled -1, being noise to most members or seen by none: {noise:,}."] * bool(noise)
         lines += [f"Not proven optimal: a gap of {100 * self.gap:.2g}% is left."] if self.gap else []
         return lines + ["EM did not converge."] * (not self.converged) + [TWO_EXPERTS] * (len(self.experts) == 2)
+
+    def heat_map(self) -> tuple[Array, Ints]:
+        """The sampled items' co-association and labels: the largest cluster first, like items side by side."""
+        from scipy.cluster.hierarchy import leaves_list, linkage
+
+        if self.sample is None:
+            raise InputError("this store has no sample of the co-association: make it again with --overwrite")
+        matrix, labels = coassociation(self.sample.groups, self.sample.groups), self.labels[self.sample.items]
+        np.fill_diagonal(matrix, 1)
+        size = self.clusters["size"].reindex(labels, fill_value=0).to_numpy()
+        distances = 1.0 - matrix[np.triu_indices(len(matrix), 1)]
+        leaves = leaves_list(linkage(distances, "average", optimal_ordering=True)) if len(distances) else [0]
+        order = np.lexsort((np.argsort(leaves), labels, -size))
+        return matrix[np.ix_(order, order)], labels[order]
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the co-association, the clusters and the members."""
+        return figures.clustering(*self.heat_map(), self.clusters, self.experts)
 
     def __repr__(self) -> str:
         counts = f"{len(self.experts):,} members on {len(self.labels):,} items: {len(self.clusters):,} clusters"
@@ -91,9 +123,10 @@ def describe(rows: Rows, labels: Ints, k: int, method: str) -> Consensus:
     )
     experts[groups.size[groups.unseen] == len(rows)] = np.nan
     experts["groups"] = groups.counts
-    return Consensus(
-        outside_as_noise(labels, k), confidence, experts, pd.DataFrame(clusters).rename_axis("cluster"), method
-    )
+    drawn = np.random.default_rng(0).choice(len(rows), min(len(rows), SAMPLED), replace=False)
+    items = np.union1d(drawn, clusters["pivot"][np.argsort(-clusters["size"], kind="stable")[:SAMPLED_PIVOTS]])
+    table, sample = pd.DataFrame(clusters).rename_axis("cluster"), Sample(items, rows.take(items))
+    return Consensus(outside_as_noise(labels, k), confidence, experts, table, method, sample=sample)
 
 
 def _matches(counts: Counts, groups: Groups, k: int) -> Floats:

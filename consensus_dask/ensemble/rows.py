@@ -57,9 +57,9 @@ class Rows:
     def take(self, items: Ints) -> Array:
         """The groups of a few items."""
         order = np.argsort(items)
-        chosen = np.zeros(len(self), bool)
-        chosen[items] = True
-        said: Array = np.concatenate(self.map(np.ndarray.__getitem__, chosen))[np.argsort(order)]
+        parts = np.split(items[order], np.searchsorted(items[order], self.starts[1:-1]))
+        places = [part - start for part, start in zip(parts, self.starts, strict=False)]
+        said: Array = np.concatenate(self.run(_taken, self.blocks, self.lookups, places))[np.argsort(order)]
         return said
 
     def atoms(self, most: int, within: Ints | None = None) -> RowAtoms | None:
@@ -81,6 +81,10 @@ class Rows:
 
 def _on_block(function: Callable[..., Any], codes: Array, lookup: Array, parts: list[Any]) -> Any:
     return function(lookup.take(codes), *parts)
+
+
+def _taken(codes: Array, lookup: Array, places: Ints) -> Array:
+    return lookup.take(codes[places])
 
 
 def _block_atoms(most: int, said: Array, within: Array) -> tuple[Ints, Array] | None:

@@ -9,8 +9,9 @@ import pandas as pd
 import zarr
 
 from consensus_dask.core.types import Array
-from consensus_dask.ensemble.consensus import Consensus
+from consensus_dask.ensemble.consensus import Consensus, Sample
 from consensus_dask.errors import InputError
+from consensus_dask.io.arrays import store_array
 from consensus_dask.io.store import Record, Store
 
 CHUNK = 2**20
@@ -31,18 +32,17 @@ def save_consensus(store: Store, header: Record, consensus: Consensus, coassocia
     """The header says "finished" only once every array is whole."""
     arrays = {"labels": consensus.labels, "confidence": consensus.confidence}
     arrays |= {f"clusters/{name}": column.to_numpy() for name, column in consensus.clusters.items()}
+    if consensus.sample is not None:
+        arrays |= {f"sample/{name}": values for name, values in consensus.sample._asdict().items()}
     if consensus.ids is not None:
         whole = isinstance(consensus.ids.dtype, np.dtype) and consensus.ids.dtype.kind in "iu"
         arrays["ids"] = consensus.ids.to_numpy() if whole else _as_text(consensus.ids)
     store.begin(header | {"finished": False}, fresh=True)
     for name, values in arrays.items():
-        zarr.create_array(store.url, name=name, data=values, chunks=(min(len(values), CHUNK) or 1,), zarr_format=3)
+        chunks = tuple(min(size, CHUNK) or 1 for size in values.shape)
+        zarr.create_array(store.url, name=name, data=values, chunks=chunks, zarr_format=3)
     if coassociation is not None:
-        shape, chunks = coassociation.shape, coassociation.chunksize
-        stored = zarr.create_array(
-            store.url, name="coassociation", shape=shape, chunks=chunks, dtype="f4", zarr_format=3
-        )
-        coassociation.store(stored, lock=False)
+        store_array(f"{store.url}/coassociation", coassociation)
     result = {field: getattr(consensus, field) for field in ("method", "gap", "converged")}
     result["experts"] = json.loads(consensus.experts.to_json(orient="split", double_precision=15))
     result["id_name"] = None if consensus.ids is None or consensus.ids.name is None else str(consensus.ids.name)
@@ -67,5 +67,6 @@ def load_consensus(store: Store, header: Record) -> Consensus:
         experts,
         pd.DataFrame(clusters).rename_axis("cluster"),
         ids=None if ids is None else pd.Index(ids if ids.dtype.kind in "iu" else ids.tolist(), name=result["id_name"]),
+        sample=Sample(root["sample/items"][:], root["sample/groups"][:]) if "sample" in root else None,
         **{field: result[field] for field in ("method", "gap", "converged")},
     )

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
-from consensus_dask.io.formats import PHOTO_SUFFIXES, READERS, suffix_of
+from consensus_dask.io.coco import coco_masks
+from consensus_dask.io.formats import COCO, PHOTO_SUFFIXES, READERS, suffix_of
 from consensus_dask.io.patterns import Match, folded, is_pattern, matches
 
 SLIC = "slic"
+PHOTOS = (*PHOTO_SUFFIXES, *READERS)  # a scan has the format of a mask
 Pathlike = str | os.PathLike[str]
 
 
@@ -54,10 +56,8 @@ class Inputs:
     def of(
         cls, source: Pathlike, superpixels: Pathlike | None, images: Pathlike | None, exclude: str | Iterable[str]
     ) -> "Inputs":
-        if (superpixels == SLIC) != (images is not None):
-            raise InputError(
-                "superpixels 'slic' are made from the photographs that `images` names: give both or neither"
-            )
+        if superpixels == SLIC and images is None:
+            raise InputError("superpixels 'slic' are made from photographs: name them with `images`")
         return cls(
             files.absolute(source),
             SLIC if superpixels == SLIC else None if superpixels is None else files.absolute(superpixels),
@@ -71,9 +71,20 @@ def find_corpus(inputs: Inputs) -> list[Image]:
     found = _without(_mask_files(inputs.source), inputs.exclude)
     spelling = {folded(match.expert): match.expert for match in reversed(found) if match.expert}
     corpus = [_image(group, spelling) for _, group in sorted(by_image(found).items())]
+    if inputs.superpixels == SLIC:
+        return [image._replace(superpixels=SLIC) for image in _attach(corpus, "photo", str(inputs.images), PHOTOS)]
     if inputs.images:
-        return [image._replace(superpixels=SLIC) for image in _attach(corpus, "photo", inputs.images, PHOTO_SUFFIXES)]
+        files_of([image.name for image in corpus], inputs.images, PHOTOS)  # so that a slip shows now, not in the report
     return _attach(corpus, "superpixels", inputs.superpixels, READERS) if inputs.superpixels else corpus
+
+
+def coco_files(corpus: Iterable[Image]) -> list[str]:
+    return sorted(url for url in {mask.url for image in corpus for mask in image.masks} if suffix_of(url) == COCO)
+
+
+def with_coco_images(found: list[Match]) -> list[Match]:
+    """A COCO file stands for each mask in it."""
+    return [each for match in found for each in (coco_masks(match) if suffix_of(match.url) == COCO else [match])]
 
 
 def find_files(source: str, suffixes: Collection[str]) -> list[Match]:
@@ -109,16 +120,26 @@ def _mask_files(source: str) -> list[Match]:
         from consensus_dask.io.manifest import read_manifest  # loads Arrow
 
         return read_manifest(source)
-    found = find_files(source, [".mat"])
+    found = find_files(source, [COCO if suffix_of(source) == COCO else ".mat"])
     if not found and is_pattern(source):
         raise InputError(f"no file matches {source}")
-    if not found or ("{expert}" not in source and any(suffix_of(match.url) != ".mat" for match in found)):
+    if not found or ("{expert}" not in source and any(suffix_of(match.url) not in (".mat", COCO) for match in found)):
         raise InputError(_ask_for_a_pattern(source))
+    found = with_coco_images(found)
+    if not found:
+        raise InputError(f"{source} lists no images")
+    if nameless := next((match.url for match in found if not match.expert and suffix_of(match.url) == COCO), None):
+        raise InputError(
+            f"{nameless} doesn't say who drew what. Give its annotations a rater_id, "
+            "or give a file an expert, as in 'coco/{expert}.json'."
+        )
     return _told_apart(found)
 
 
 def _ask_for_a_pattern(source: str) -> str:
     nested = [] if is_pattern(source) else [m.url for m in matches(f"{source}/*/*") if suffix_of(m.url) in READERS]
+    if not nested and not is_pattern(source) and any(suffix_of(name) == COCO for name in files.children(source)):
+        return f"if {source} has a COCO file for each expert, give {shlex.quote(f'{source}/{{expert}}.json')}"
     if not nested:
         return (
             f"{source} is not a folder of BSDS .mat files, and has no {{expert}}. "
@@ -161,16 +182,28 @@ def _image(group: list[Match], spelling: dict[str, str]) -> Image:
     return Image(str(group[0].image), tuple(masks), problem=f"{twins[0]} both match one mask" if twins else None)
 
 
+def files_of(names: list[str], source: str, suffixes: Collection[str]) -> list[list[str]]:
+    """For each image, the files in `source` that have its name, or else the last part of its name."""
+    if (
+        len(names) == 1
+        and not is_pattern(source)
+        and suffix_of(source) in suffixes
+        and files.system(source).exists(source)
+    ):
+        return [[source]]
+    groups, lasts = by_image(find_files(source, suffixes)), Counter(folded(name).rpartition("/")[2] for name in names)
+    for match in [match for group in groups.values() for match in group if match.folders]:
+        groups.setdefault(folded("/".join((*match.folders, str(match.image)))), []).append(match)
+    keys = [key if key in groups or lasts[last := key.rpartition("/")[2]] > 1 else last for key in map(folded, names)]
+    if not any(key in groups for key in keys):
+        raise InputError(f"no file in {source} is named after an image, such as {names[0]}")
+    return [[match.url for match in groups.get(key, [])] for key in keys]
+
+
 def _attach(corpus: list[Image], role: str, source: str, suffixes: Collection[str]) -> list[Image]:
     """Give each image its one file from `source`."""
-    groups = by_image(find_files(source, suffixes))
-    if len(corpus) == 1 and not is_pattern(source) and suffix_of(source) in suffixes:
-        groups = {folded(corpus[0].name): [Match(source)]}
-    if not any(folded(image.name) in groups for image in corpus):
-        raise InputError(f"no file in {source} is named after an image, such as {corpus[0].name}")
     attached = []
-    for image in corpus:
-        urls = [match.url for match in groups.get(folded(image.name), [])]
+    for image, urls in zip(corpus, files_of([image.name for image in corpus], source, suffixes), strict=True):
         problem = f"it needs one file in {source}, but has {' and '.join(urls) or 'none'}"
         change: dict[str, Any] = {role: urls[0]} if len(urls) == 1 else {"problem": problem}
         attached.append(image._replace(**change))

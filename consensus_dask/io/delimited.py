@@ -21,6 +21,7 @@ DELIMITERS = "\t;,|"  # of those that fit equally well, the first
 HEAD_LINES, MOST_COLUMNS, LONGEST_LINE = 200, 200_000, 2**24
 MISSING = [*pyarrow.csv.ConvertOptions().null_values, "<NA>"]
 DECIMAL_COMMA = re.compile(r"-?(?![1-9]\d{0,2},\d{3}$)[\d.]*,\d+([eE][-+]?\d+)?")  # but 1,234 could be a thousand
+SPACED = re.compile(r'[-+.\deE\s]+|".*\s')  # a line of numbers or of quoted cells, but not one such as T cell
 THOUSANDS = re.compile(r"-?\d{1,3}(\.\d{3})+(,\d+)?")
 
 
@@ -38,7 +39,7 @@ def read_delimited(url: str, header: bool | None) -> Delimited:
             head = list(islice(stream, HEAD_LINES))
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8 text: save it as CSV in UTF-8") from None
-    spaced = ".txt" in url.lower() or (bool(head) and re.fullmatch(r'[-+.\deE\s]+|".*\s', head[-1]))  # not "T cell"
+    spaced = url.lower().removesuffix(".gz").endswith(".txt") or (bool(head) and SPACED.fullmatch(head[-1]))
     _, delimiter, width = max(
         (_fit(head, delimiter) for delimiter in DELIMITERS + " " * bool(spaced)), key=itemgetter(0)
     )

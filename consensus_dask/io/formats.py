@@ -3,31 +3,30 @@
 import gzip
 import math
 from collections.abc import Callable
-from importlib import import_module
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib import format as npy
 
-from consensus_dask.core.types import Array, Floats
+from consensus_dask.core.types import Array
 from consensus_dask.core.views import Layer
-from consensus_dask.errors import InputError
+from consensus_dask.errors import InputError, from_extra
 from consensus_dask.io import files
+from consensus_dask.io.grids import LPS, Grid, ome_grid, tiff_grid
 
 MOST_PIXELS = 2**31  # for a file that is read whole
 TILED_FROM = 2**25  # pixels; a larger Zarr array is left on disk
 COLOUR = 2**24  # a colour's label is this plus 0xRRGGBB; a grey's is its level
-LPS = np.diag([-1.0, -1, 1, 1])  # between ITK's world and NIfTI's, either way
+COCO = ".json"
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 
 
 class Mask(NamedTuple):
-    """`affine` takes voxel indices to millimetres, in formats that have one."""
-
     array: Any
-    affine: Floats | None = None
+    grid: Grid = Grid()
 
 
 def suffix_of(url: str) -> str:
@@ -43,27 +42,23 @@ def read_file(url: str) -> list[Mask]:
         raise InputError(f"{url} is a JPEG, and lossy files blur labels: save masks as PNG")
     if suffix not in READERS and not files.system(url).isdir(url):
         raise InputError(f"{url} is in no format that masks are read from: {', '.join(READERS)}")
-    try:
+    with files.reading(url):
         return READERS.get(suffix, _zarr)(url)
-    except Exception as error:  # a damaged file can make a library raise anything
-        raise InputError(f"{url} can't be read: {error or type(error).__name__}") from error
 
 
 def read_photo(url: str) -> Array:
     from PIL import Image
 
-    try:
+    with files.reading(url):
         photo = Image.open(BytesIO(files.read(url)))
         return np.asarray(photo.convert("RGB") if photo.mode in ("P", "LA", "CMYK") else photo)
-    except OSError as error:
-        raise InputError(f"{url} can't be read: {error}") from error
 
 
 def _png(url: str) -> list[Mask]:
     from PIL.PngImagePlugin import PngImageFile  # unlike Image.open, it takes an honest large mask for no bomb
 
     image = PngImageFile(BytesIO(files.read(url)))
-    _check_size(image.size)
+    check_size(image.size)
     pixels = np.asarray(image.convert({"1": "L", "LA": "RGBA"}[image.mode]) if image.mode in ("1", "LA") else image)
     return [Mask(_from_colours(pixels) if pixels.ndim == 3 else pixels)]
 
@@ -76,11 +71,11 @@ def _tiff(url: str) -> list[Mask]:
         if series.keyframe.compression in (6, 7):
             raise InputError("it is compressed as JPEG, and lossy files blur labels")
         planes = tiff.series if all(s.shape == series.shape for s in tiff.series) and series.ndim == 2 else [series]
-        _check_size((len(planes), *series.shape))
+        check_size((len(planes), *series.shape))
         pixels = np.stack([plane.asarray() for plane in planes]) if len(planes) > 1 else series.asarray()
         if "S" in series.axes:
             pixels = _from_samples(pixels, series.axes)
-    return [Mask(pixels * np.uint8(255) if pixels.dtype == bool else pixels)]
+        return [Mask(pixels * np.uint8(255) if pixels.dtype == bool else pixels, tiff_grid(tiff))]
 
 
 def _from_samples(pixels: Array, axes: str) -> Array:
@@ -105,17 +100,15 @@ def open_nifti(url: str) -> tuple[Any, Any]:
 
 def _nifti(url: str) -> list[Mask]:
     image, stream = open_nifti(url)
-    _check_size(image.shape)
+    check_size(image.shape)
     voxels = np.asarray(image.dataobj)
     stream.read(1)  # gzip checks its sum only at the end
-    return [Mask(voxels.reshape(voxels.shape[:3]) if math.prod(voxels.shape[3:]) == 1 else voxels, image.affine)]
+    voxels = voxels.reshape(voxels.shape[:3]) if math.prod(voxels.shape[3:]) == 1 else voxels
+    return [Mask(voxels, Grid.of(image.affine, voxels.ndim))]
 
 
 def simple_itk() -> Any:
-    try:
-        return import_module("SimpleITK")
-    except ImportError:
-        raise InputError("NRRD and MHA files need the extra 'itk': pip install 'consensus-dask[itk]'") from None
+    return from_extra("itk", "SimpleITK", "NRRD and MHA files")
 
 
 def _itk(url: str) -> list[Mask]:
@@ -130,15 +123,18 @@ def _itk(url: str) -> list[Mask]:
         axes, layers = reader.GetDimension(), reader.GetNumberOfComponents()
         if axes > 3 or layers > 1:
             raise InputError("it has several layers or values a voxel: export it as one label map")
-        _check_size(reader.GetSize())
+        check_size(reader.GetSize())
         image = reader.Execute()
     affine = np.eye(4)
     affine[:axes, :axes] = np.reshape(image.GetDirection(), (axes, axes)) * image.GetSpacing()
     affine[:axes, 3] = image.GetOrigin()
-    return [Mask(itk.GetArrayFromImage(image).T, LPS @ affine)]
+    return [Mask(itk.GetArrayFromImage(image).T, Grid.of(LPS @ affine, axes))]
 
 
 def _npy(url: str) -> list[Mask]:
+    with files.system(url).open(url) as stream:
+        first = npy.read_magic(stream) == (1, 0)
+        check_size((npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(stream)[0])
     return [Mask(np.load(BytesIO(files.read(url)), allow_pickle=False))]
 
 
@@ -156,16 +152,18 @@ def _zarr(url: str) -> list[Mask]:
     import zarr
 
     array: Any = zarr.open(url, mode="r")
+    grid = Grid()
     if isinstance(array, zarr.Group):
         attributes: Any = array.attrs.get("ome", array.attrs)
         if "multiscales" not in attributes:
             raise InputError("it is a Zarr group, but not an OME-Zarr image: name an array in it")
-        array = array[attributes["multiscales"][0]["datasets"][0]["path"]]
+        multiscale = attributes["multiscales"][0]
+        array, grid = array[multiscale["datasets"][0]["path"]], ome_grid(multiscale)
     single = 0
     while array.ndim - single > 2 and array.shape[single] == 1:  # OME's axes of time, channel and depth
         single += 1
     layer = Layer(array, (0,) * single)
-    return [Mask(layer if math.prod(array.shape) > TILED_FROM else layer[...])]
+    return [Mask(layer if math.prod(array.shape) > TILED_FROM else layer[...], grid)]
 
 
 def _from_colours(pixels: Array) -> Array:
@@ -181,7 +179,7 @@ def _from_colours(pixels: Array) -> Array:
     return np.where(clear, 0, np.where(grey, red, colour))
 
 
-def _check_size(shape: tuple[int, ...]) -> None:
+def check_size(shape: tuple[int, ...]) -> None:
     if math.prod(map(int, shape)) > MOST_PIXELS:
         raise InputError(f"it declares the shape {shape}, too large to read whole; as Zarr it would be fused in tiles")
 

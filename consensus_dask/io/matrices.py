@@ -14,7 +14,7 @@ from scipy import sparse
 
 from consensus_dask.core.types import is_sparse
 from consensus_dask.ensemble.ids import without_ids
-from consensus_dask.errors import InputError
+from consensus_dask.errors import InputError, from_extra
 from consensus_dask.io import files
 from consensus_dask.io.columns import check_typed, id_places, listed, pick_columns, places_of
 from consensus_dask.io.formats import suffix_of
@@ -190,10 +190,7 @@ def _rows_of(url: str, path: str) -> Iterator[Any]:
 
 def _anndata(source: Source) -> Matrix:
     """Columns of `obs` for labels; and for features an embedding, a layer or X."""
-    try:
-        from anndata.io import read_elem
-    except ImportError:
-        raise InputError("AnnData files need the extra 'anndata': pip install 'consensus-dask[anndata]'") from None
+    read_elem = from_extra("anndata", "anndata.io", "AnnData files").read_elem
     with _element(source.source, "/") as root:
         obs = read_elem(root["obs"])
         paths = {name: f"{part}/{name}" for part in ("layers", "obsm") if part in root for name in root[part]}

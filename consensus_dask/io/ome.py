@@ -1,5 +1,6 @@
 """One fused image as an OME-Zarr 0.5 label image, with its confidence beside the pyramid."""
 
+import json
 import math
 from functools import lru_cache
 from typing import Any
@@ -9,7 +10,10 @@ import zarr
 from numcodecs import Zstd
 from zarr.codecs import BytesCodec, ZstdCodec
 
-from consensus_dask.core.types import Array, Floats
+from consensus_dask.core.types import Array
+from consensus_dask.io import files
+from consensus_dask.io.arrays import store_arrays
+from consensus_dask.io.grids import Grid
 from consensus_dask.segmentation.fusion import Fusion
 
 SMALLEST_LEVEL, SHORTEST_HALVED = 1024, 64  # halve until no axis is longer than the first; leave the short axes
@@ -46,17 +50,15 @@ def _thinned(labels: Any, steps: list[int]) -> Any:
     return labels[tuple(slice(None, None, step) for step in steps)]  # labels can't be averaged
 
 
-def _create(store: Any, shape: Shape, dtype: np.dtype, chunks: Shape, spatial: bool = True) -> Any:
-    codecs: dict[str, Any] = {"serializer": BytesCodec(endian="little"), "compressors": ZstdCodec(level=COMPRESSION)}
-    names = _axes(len(shape)) if spatial else ["expert", "true", "said"]
-    return zarr.create_array(
-        store, shape=shape, dtype=dtype, chunks=chunks, dimension_names=names, zarr_format=3, **codecs
-    )
+def _settings(ndim: int, spatial: bool = True) -> dict[str, Any]:
+    codecs = {"serializer": BytesCodec(endian="little"), "compressors": ZstdCodec(level=COMPRESSION)}
+    return codecs | {"dimension_names": _axes(ndim) if spatial else ["expert", "true", "said"], "zarr_format": 3}
 
 
 @lru_cache(256)
 def _array_metadata(shape: Shape, dtype: np.dtype, chunks: Shape, spatial: bool) -> bytes:
-    _create(memory := dict[str, Any](), shape, dtype, chunks, spatial)
+    memory: dict[str, Any] = {}
+    zarr.create_array(memory, shape=shape, dtype=dtype, chunks=chunks, **_settings(len(shape), spatial))
     return bytes(memory["zarr.json"].to_bytes())
 
 
@@ -73,26 +75,42 @@ def _encoded(name: str, array: Array, spatial: bool = True) -> dict[str, bytes]:
 
 
 def _stored(url: str, images: dict[str, Any]) -> Any:
-    """Store Dask arrays in one pass, by their own chunks, so no two tasks share one. Returns the first, reopened."""
+    """Returns the first, reopened."""
     import dask.array as da
 
-    chunks = next(iter(images.values())).chunksize
-    stored = [_create(f"{url}/{name}", image.shape, image.dtype, chunks) for name, image in images.items()]
-    da.store([image.rechunk(chunks) for image in images.values()], stored, lock=False)
-    return da.from_array(stored[0], tuple(2 * size for size in chunks), name=False)
+    name, first = next(iter(images.items()))
+    store_arrays({f"{url}/{name}": image for name, image in images.items()}, **_settings(first.ndim))
+    return da.from_array(zarr.open_array(f"{url}/{name}", mode="r"), [2 * n for n in first.chunksize], name=False)
 
 
-def metadata(name: str, shape: tuple[int, ...], affine: Floats | None) -> dict[str, Any]:
+def is_group(url: str) -> bool:
+    with files.reading(url):
+        return isinstance(zarr.open(url, mode="r"), zarr.Group)
+
+
+def copy_labels(image: str, url: str) -> None:
+    """A stored image's pyramid as an OME-Zarr of its own. The group's metadata comes last."""
+    files.remove(url)
+    for key in files.within(image):
+        if key.partition("/")[0].isdigit():
+            files.write(f"{url}/{key}", files.read(f"{image}/{key}"))
+    group = json.loads(files.read(f"{image}/zarr.json"))
+    files.write(f"{url}/zarr.json", json.dumps(group | {"attributes": {"ome": group["attributes"]["ome"]}}).encode())
+
+
+def metadata(name: str, shape: Shape, grid: Grid) -> dict[str, Any]:
     """The `ome` attribute of the image's group."""
-    spacing = np.ones(len(shape)) if affine is None else np.linalg.norm(affine[:3, : len(shape)], axis=0)
-    scales = np.cumprod([spacing, *_halvings(shape)], axis=0)
-    unit = {} if affine is None else {"unit": "millimeter"}
+    spacing, units, origin = zip(*grid.last_axes(len(shape)), strict=True)
+    shift = [{"type": "translation", "translation": origin}] * any(origin)
     multiscale = {
         "name": name,
-        "axes": [{"name": axis, "type": "space", **unit} for axis in _axes(len(shape))],
+        "axes": [
+            {"name": axis, "type": "space"} | ({"unit": unit} if unit else {})
+            for axis, unit in zip(_axes(len(shape)), units, strict=True)
+        ],
         "datasets": [
-            {"path": str(level), "coordinateTransformations": [{"type": "scale", "scale": scale.tolist()}]}
-            for level, scale in enumerate(scales)
+            {"path": str(level), "coordinateTransformations": [{"type": "scale", "scale": scale.tolist()}, *shift]}
+            for level, scale in enumerate(np.cumprod([spacing, *_halvings(shape)], axis=0))
         ],
     }
     return {"version": "0.5", "multiscales": [multiscale], "image-label": {"version": "0.5"}}

@@ -3,27 +3,31 @@
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import zarr
 
-from consensus_dask.core.types import Floats
 from consensus_dask.errors import InputError
 from consensus_dask.io import files, ome
 from consensus_dask.io.corpus import Image, MaskFile, Pathlike
 from consensus_dask.io.formats import TILED_FROM
+from consensus_dask.io.grids import Grid
+from consensus_dask.io.masks import read_masks
 from consensus_dask.io.store import Record, Store
+from consensus_dask.pictures import figures
 from consensus_dask.segmentation.fusion import Fusion
+from consensus_dask.segmentation.image import Masks
 
 
-def save_fusion(store: Store, image: Image, stamp: str, fusion: Fusion, affine: Floats | None) -> None:
+def save_fusion(store: Store, image: Image, stamp: str, fusion: Fusion, grid: Grid) -> None:
     scores = [[None if math.isnan(x) else x for x in column] for column in fusion.experts.to_numpy().T.tolist()]
     record = _inputs(image) | {
         "stamp": stamp,
         "dtype": fusion.labels.dtype.name,
-        "affine": None if affine is None else affine.tolist(),
+        "affine": None if grid.affine is None else grid.affine.tolist(),
         "experts": fusion.experts.index.tolist(),
         "scores": dict(zip(fusion.experts.columns, scores, strict=True)),
         "classes": None if fusion.classes is None else fusion.classes.tolist(),
@@ -35,7 +39,7 @@ def save_fusion(store: Store, image: Image, stamp: str, fusion: Fusion, affine: 
     else:
         store.reopen(image.name)
         contents = ome.write_tiles(store.folder(image.name), fusion)
-    store.commit(record, contents, ome.metadata(image.name, fusion.labels.shape, affine))
+    store.commit(record, contents, ome.metadata(image.name, fusion.labels.shape, grid))
 
 
 def save_failure(store: Store, image: Image, cause: str) -> None:
@@ -52,6 +56,19 @@ def image_of(record: Record) -> Image:
     """The inputs that a record was made from."""
     masks = tuple(MaskFile(**mask) for mask in record["masks"])
     return Image(record["name"], masks, record["superpixels"], record["photo"])
+
+
+def unchanged(record: Record) -> Image:
+    """The same, once it is sure that they are as they were."""
+    if (image := image_of(record)).stamp() != record["stamp"]:
+        raise InputError(f"its files have changed since it was fused, so fuse again ({image.masks[0].url})")
+    return image
+
+
+def read_again(record: Record, kind: str | None, more: tuple[MaskFile, ...] = ()) -> tuple[Masks, Grid]:
+    """The masks that a result was made from, and `more` on their grid."""
+    image = unchanged(record)
+    return read_masks(image._replace(masks=image.masks + more), kind, record["affine"])
 
 
 class Results(Mapping[str, Fusion]):
@@ -82,7 +99,7 @@ class Results(Mapping[str, Fusion]):
             stored_array(f"{folder}/0").view(record["dtype"]),
             stored_array(f"{folder}/confidence"),
             scores,
-            **{option: self.options[option] for option in ("kind", "method")},
+            **{option: self.options[option] for option in ("kind", "method", "background")},
             **{field: record[field] for field in ("dispute", "gap", "converged")},
             classes=None if classes is None else np.array(classes, np.int64),
             confusion=None if classes is None else stored_array(f"{folder}/confusion"),
@@ -100,18 +117,19 @@ class Results(Mapping[str, Fusion]):
     def __repr__(self) -> str:
         state = "" if self.finished else ", unfinished"
         counts = f"{len(self):,} images by {self.options['method']}, {len(self.failures):,} failed"
-        return f"<Results {self.store.url}: {counts}{state}>"
+        tables = [self.experts.round(3).to_string(max_rows=12), self.images.head(5).round(3).to_string()] * bool(self)
+        return "\n\n".join([f"Results in {self.store.url}: {counts}{state}", *tables])
 
     @cached_property
     def images(self) -> pd.DataFrame:
         """A row an image, most disputed first: `dispute`, its number of `experts`, `optimal`, `gap` and `converged`."""
-        table = pd.DataFrame(self._scan[0], columns=["image", "dispute", "experts", "optimal", "gap", "converged"])
+        table = pd.DataFrame(self._scan.images, columns=["image", "dispute", "experts", "optimal", "gap", "converged"])
         return table.sort_values(["dispute", "image"], ascending=[False, True]).set_index("image")
 
     @cached_property
     def scores(self) -> pd.DataFrame:
         """Every image's table of experts, one below the other."""
-        rows, columns = self._scan[1:3]
+        rows, columns = self._scan.scores, self._scan.columns
         return pd.DataFrame(rows, columns=["image", "expert", *columns]).set_index(["image", "expert"]).astype(float)
 
     @cached_property
@@ -129,27 +147,47 @@ class Results(Mapping[str, Fusion]):
     @property
     def failures(self) -> dict[str, str]:
         """The cause for each image that failed."""
-        return self._scan[3]
+        return self._scan.failures
+
+    @property
+    def inputs(self) -> dict[str, Image]:
+        """The files of each image, finished or failed."""
+        return self._scan.inputs
+
+    def plot(self) -> Any:
+        """A matplotlib figure of the experts' reliability and fineness, and of how disputed the images are."""
+        return figures.corpus(self.experts, self.images["dispute"])
 
     def _record(self, name: object) -> Record | None:
         record = self.store.record(name) if isinstance(name, str) and name not in self._left_out else None
         return record if record and record["name"] == name else None
 
     @cached_property
-    def _scan(self) -> tuple[list[Any], list[Any], list[str], dict[str, str]]:
-        images, scores, columns, failures = [], [], [], {}
+    def _scan(self) -> "_Scan":
+        scan = _Scan([], [], [], {}, {})
         for record in self.store.records():
             if (name := record["name"]) in self._left_out:
                 continue
+            scan.inputs[name] = image_of(record)
             if "error" in record:
-                failures[name] = record["error"]
+                scan.failures[name] = record["error"]
                 continue
-            experts, columns = record["experts"], list(record["scores"])
-            images.append(
-                (name, record["dispute"], len(experts), record["optimal"], record["gap"], record["converged"])
+            experts, scan.columns[:] = record["experts"], record["scores"]
+            scan.images.append(
+                (name, record["dispute"], len(experts), *itemgetter("optimal", "gap", "converged")(record))
             )
-            scores += [(name, *row) for row in zip(experts, *record["scores"].values(), strict=True)]
-        return images, scores, columns, failures
+            scan.scores.extend((name, *row) for row in zip(experts, *record["scores"].values(), strict=True))
+        return scan
+
+
+class _Scan(NamedTuple):
+    """What one pass over the records gathers."""
+
+    images: list[Any]
+    scores: list[Any]
+    columns: list[str]
+    failures: dict[str, str]
+    inputs: dict[str, Image]
 
 
 def stored_array(url: str) -> Any:

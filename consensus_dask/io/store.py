@@ -18,7 +18,7 @@ FORMAT = 1
 OURS = "consensus_dask"  # the attribute under which a group holds our header or record
 UNSAFE = re.compile(r"[^\w .+-]|^[._ ]|[. ]$|\.(?=json$)")
 HALF_WRITTEN = re.compile(rf"zarr\.json\.\w+{re.escape(files.PARTIAL)}")
-PARTS = ("images", "labels", "confidence", "ids", "clusters", "coassociation")
+PARTS = ("images", "labels", "confidence", "ids", "clusters", "sample", "coassociation")
 ELSEWHERE = "Choose another output, or replace its results with --overwrite."
 Record = dict[str, Any]
 

@@ -12,7 +12,8 @@ import numpy as np
 from consensus_dask.core.types import Array, Floats
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
-from consensus_dask.io.formats import COLOUR, LPS, open_nifti, simple_itk
+from consensus_dask.io.formats import COLOUR, open_nifti, simple_itk
+from consensus_dask.io.grids import LPS, ome_sizes
 
 
 class Output(NamedTuple):
@@ -67,21 +68,21 @@ def _png(output: Output) -> bytes:
 def _tiff(output: Output) -> bytes:
     import tifffile
 
-    pixels, dtype, look = output.colours(), None, dict[str, Any](photometric="minisblack")
+    look, dtype, palette, sizes, imagej = dict[str, Any](), None, None, {}, {}
     if output.like:
         with tifffile.TiffFile(BytesIO(files.read(output.like))) as tiff:
-            page, imagej = tiff.pages.first, tiff.imagej_metadata or {}
-            dtype, look = page.dtype, look | {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
-            palette, spacing = page.colormap, {key: imagej[key] for key in ("spacing", "unit") if key in imagej}
-    if pixels is not None:
-        look["photometric"] = "rgb"
-    else:
-        pixels = output.fitted(dtype or np.uint8, *WIDENING)
-        if output.like and palette is not None and pixels.dtype == dtype and not spacing:
-            look |= {"photometric": "palette", "colormap": palette}
-        if output.like and spacing:
-            imagej_can = pixels.dtype in (np.uint8, np.uint16)
-            look |= {"imagej": imagej_can, "metadata": spacing | {"axes": "ZYX"[-pixels.ndim :]}}
+            page, sizes, imagej = tiff.pages.first, ome_sizes(tiff), tiff.imagej_metadata or {}
+            dtype, palette = page.dtype, page.colormap
+            look = {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
+    colours = output.colours()
+    pixels = output.fitted(dtype or np.uint8, *WIDENING) if colours is None else colours
+    look["photometric"] = "minisblack" if colours is None else "rgb"
+    if colours is None and palette is not None and pixels.dtype == dtype:
+        look |= {"photometric": "palette", "colormap": palette}
+    if spacing := sizes or {key: imagej[key] for key in ("spacing", "unit") if key in imagej}:
+        flavour = "ome" if sizes else "imagej"
+        look[flavour] = bool(sizes) or pixels.dtype in (np.uint8, np.uint16)
+        look["metadata"] = spacing | {"axes": "ZYX"[-output.labels.ndim :] + "S" * (colours is not None)}
     tifffile.imwrite(content := BytesIO(), pixels, compression="zlib", **look)
     return content.getvalue()
 

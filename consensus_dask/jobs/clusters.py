@@ -27,7 +27,7 @@ def cluster(workers: int | None, scheduler: str | None, worthwhile: bool = True)
     from dask.system import CPU_COUNT
 
     if not (worthwhile or workers or scheduler):
-        yield f"{CPU_COUNT} thread{'s' * (CPU_COUNT > 1)}"
+        yield "in this process"
         return
     from distributed import Client, LocalCluster
 
@@ -37,7 +37,7 @@ def cluster(workers: int | None, scheduler: str | None, worthwhile: bool = True)
         except (OSError, ValueError) as error:
             raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from None
         with client, dask.config.set(SETTINGS):
-            yield f"the scheduler at {scheduler}" + ("" if client.nthreads() else ", as soon as it has workers")
+            yield f"on the scheduler at {scheduler}" + ("" if client.nthreads() else ", as soon as it has workers")
         return
     count = workers or CPU_COUNT
     with (
@@ -53,4 +53,4 @@ def cluster(workers: int | None, scheduler: str | None, worthwhile: bool = True)
         ) as local,
         Client(local),
     ):
-        yield f"{count} local worker{'s' * (count > 1)}"
+        yield f"on {count} local worker{'s' * (count > 1)}"

@@ -11,7 +11,8 @@ import numpy as np
 
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
-from consensus_dask.io.corpus import Image, Inputs, Pathlike, find_corpus
+from consensus_dask.io.coco import categories_of
+from consensus_dask.io.corpus import SLIC, Image, Inputs, Pathlike, coco_files, find_corpus
 from consensus_dask.io.masks import read_image
 from consensus_dask.io.results import Results, save_failure, save_fusion
 from consensus_dask.io.store import Record, Store, recorded
@@ -46,11 +47,12 @@ def fuse_corpus(
     The same call again resumes. A bad image fails alone: it is listed in `.failures`, with a warning.
 
     Args:
-        source: A pattern such as "masks/{expert}/{image}.png", a CSV manifest, or a folder of BSDS `.mat` files.
+        source: A pattern such as "masks/{expert}/{image}.png", a CSV manifest, a COCO file with a rater field, or a
+            folder of BSDS `.mat` files.
         out: The store.
         kind, method, prior, background, ignore: As for `fuse`. The kind is decided once, from a sample.
         superpixels: A folder or pattern of files named after the images, or "slic" to make them from `images`.
-        images: A folder or pattern of the photographs.
+        images: A folder or pattern of the photographs, which the report shows.
         time_limit: As for `fuse`, for each image.
         exclude: Names of experts or images to leave out; `*` stands for any text.
         slots: Whether the experts' names are only slots, such as "reading1", so that scores are not pooled by name.
@@ -77,10 +79,20 @@ class CorpusJob:
         self.before = self.store.claim("fuse", (mask.url for image in self.images for mask in image.masks), overwrite)
         if self.before and self.options.kind is None and self.before["reason"] == AS_GIVEN:
             self.options = self.options.of_kind(self.before["options"]["kind"])
+        self._settle_coco()
         self._check_unchanged()
 
+    def _settle_coco(self) -> None:
+        if not (urls := coco_files(self.images)):
+            return
+        if self.options.kind is None:
+            self.options, self.reason = self.options.of_kind("segments"), "COCO files outline objects"
+        if self.options.kind == "classes":
+            categories_of(urls)
+
     def _check_unchanged(self) -> None:
-        self.store.check_same(self.before, self._given(), () if self.options.kind else ("kind", "method"))
+        free = ["kind", "method"] * (self.options.kind is None) + ["images"] * (self.inputs.superpixels != SLIC)
+        self.store.check_same(self.before, self._given(), free)
 
     def _given(self) -> Record:
         return recorded("fuse", asdict(self.inputs), asdict(self.options))
@@ -120,13 +132,13 @@ class CorpusJob:
 
 
 def _clues(options: Options, image: Image) -> Clues:
-    return find_clues(ready(read_image(image._replace(superpixels=None))[0]), options)
+    return find_clues(ready(read_image(image._replace(superpixels=None), options.kind)[0]), options)
 
 
 def _fuse(store: Store, options: Options, image: Image) -> str:
     stamp = image.stamp()  # before the files are read, so that a change meanwhile shows next time
     if (store.record(image.name) or {}).get("stamp") == stamp:
         return "skipped"
-    masks, affine = read_image(image)
-    save_fusion(store, image, stamp, fuse_masks(ready(masks), options, on_workers), affine)
+    masks, grid = read_image(image, options.kind)
+    save_fusion(store, image, stamp, fuse_masks(ready(masks), options, on_workers), grid)
     return "fused"

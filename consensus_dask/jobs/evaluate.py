@@ -4,16 +4,14 @@ from functools import partial
 from itertools import combinations, product
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
-from consensus_dask.io.corpus import Image, MaskFile, by_image, find_files
-from consensus_dask.io.formats import READERS
-from consensus_dask.io.masks import read_masks
+from consensus_dask.io.corpus import Image, MaskFile, by_image, find_files, with_coco_images
+from consensus_dask.io.formats import COCO, READERS, suffix_of
 from consensus_dask.io.patterns import folded, is_pattern
-from consensus_dask.io.results import Results, image_of, stored_array
+from consensus_dask.io.results import Results, read_again, stored_array
 from consensus_dask.io.store import Store
 from consensus_dask.jobs.images import Failure, Progress, for_each_image, ready
 from consensus_dask.options import Options
@@ -37,10 +35,11 @@ def to_score(results: Results, reference: str | None) -> list[Image]:
         raise InputError(f"{results.store.url} has no finished image to score")
     if reference is None:
         return [Image(name, ()) for name in results]
-    found = find_files(files.absolute(reference), READERS)
+    found = with_coco_images(find_files(files.absolute(reference), [*READERS, COCO]))
     single = len(results) == 1 and "{image}" not in reference and (is_pattern(reference) or len(found) == 1)
+    single &= all(suffix_of(match.url) != COCO for match in found)
     groups = {folded(next(iter(results))): found} if single else by_image(found)
-    images = [Image(name, tuple(MaskFile(None, m.url) for m in groups.get(folded(name), []))) for name in results]
+    images = [Image(name, tuple({MaskFile(None, m.url): 0 for m in groups.get(folded(name), [])})) for name in results]
     if not any(image.masks for image in images):
         raise InputError(f"no file in {reference} is named after an image of the store, such as {images[0].name}")
     return [image for image in images if image.masks]
@@ -56,12 +55,8 @@ def evaluate(results: Results, images: list[Image], progress: Progress | None) -
 
 
 def _score(store: Store, options: Options, references: Image) -> list[dict[str, object]]:
-    record = store.record(references.name) or {}
-    image, folder = image_of(record), store.folder(references.name)
-    if image.stamp() != record["stamp"]:
-        raise InputError(f"its files have changed since it was fused, so fuse again ({image.masks[0].url})")
-    affine = record["affine"] and np.array(record["affine"])
-    read = read_masks([*image.masks, *references.masks], affine)[0]
+    record, folder = store.record(references.name) or {}, store.folder(references.name)
+    read = read_again(record, options.kind, references.masks)[0]
     masks = ready(Masks([*read.arrays, stored_array(f"{folder}/0")], [*read.sources, folder], [*read.experts, ""]))
     experts, consensus = range(len(record["experts"])), len(read.arrays)
     others = range(len(experts), consensus)

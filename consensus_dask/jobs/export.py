@@ -1,72 +1,83 @@
 """A store's results as ordinary files: masks like the inputs, and tables."""
 
+import json
 import math
 import os
 import re
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import zarr
 
 from consensus_dask.errors import InputError
-from consensus_dask.io import files
-from consensus_dask.io.formats import MOST_PIXELS, suffix_of
-from consensus_dask.io.results import Results, open_results
+from consensus_dask.io import coco, files, ome
+from consensus_dask.io.arrays import store_array
+from consensus_dask.io.corpus import Image, coco_files
+from consensus_dask.io.formats import COCO, MOST_PIXELS, suffix_of
+from consensus_dask.io.results import Results, open_results, stored_array, unchanged
 from consensus_dask.io.sheets import encoded_table
 from consensus_dask.io.store import Record, Store
 from consensus_dask.io.writers import WRITERS, Output
-from consensus_dask.jobs.spread import in_threads
+from consensus_dask.jobs.images import Failure, NeedsTiles, Progress, for_each_image
+from consensus_dask.jobs.spread import in_task
 
 TABLES = (".csv", ".parquet")
 NOT_A_NAME = re.compile(r"[\x00-\x1f\\]|(?<![^/])(\.\.?(?![^/])|/)|/$")  # what would leave the folder, or is no name
 
 
-class Exported(NamedTuple):
-    masks: int
-    tables: list[str]
-    failures: dict[str, str]
+class ExportJob:
+    """Making one checks that every file may be written, and writes none."""
 
-
-def export(out: str, dest: str, mask_format: str | None, table_format: str, overwrite: bool) -> Exported:
-    """Nothing is written unless every file may be. A mask that its format can't hold fails alone."""
-    results, store, dest = open_results(out), Store(files.absolute(out)), files.absolute(dest)
-    targets: dict[str, Record] = {}
-    if isinstance(results, Results):
-        if not results.finished or suffix_of(dest) in TABLES:
-            raise InputError(
-                f"give a folder, not {dest}" if results.finished else f"the run that made {out} has not finished"
-            )
-        records = {record["name"]: record for record in store.records()}
-        targets = {_target(dest, records[name], mask_format): records[name] for name in results}
-        inputs = [mask["url"] for record in records.values() for mask in record["masks"]]
-        failures = pd.DataFrame({"cause": pd.Series(results.failures, dtype=str)}).rename_axis("image")
-        named = {"experts": results.experts, "review": results.images, "failures": failures}
-    else:
-        if mask_format:
+    def __init__(self, out: str, dest: str, mask_format: str | None, table_format: str, overwrite: bool) -> None:
+        self.results, self.store, self.dest = open_results(out), Store(files.absolute(out)), files.absolute(dest)
+        self.suffix = mask_format and (COCO if mask_format == "coco" else f".{mask_format}")
+        self.images: list[Image] = []
+        if isinstance(results := self.results, Results):
+            if not results.finished:
+                raise InputError(f"the run that made {out} has not finished")
+            if suffix_of(dest) in TABLES:
+                raise InputError(f"give a folder, not {dest}")
+            self.images = [results.inputs[name] for name in results]
+            inputs = [mask.url for image in results.inputs.values() for mask in image.masks]
+            failures = pd.DataFrame({"cause": pd.Series(results.failures, dtype=str)}).rename_axis("image")
+            named = {"experts": results.experts, "review": results.images, "failures": failures}
+        elif mask_format:
             raise InputError(f"{out} holds a clustering, which has no masks for --format; --tables picks its format")
-        inputs = [store.begun()["inputs"]["source"]]
-        items = results.items.rename_axis(results.items.index.name or ("item" if results.ids is None else "id"))
-        clusters = results.clusters.assign(pivot=items.index[results.clusters["pivot"]])
-        named = {"labels": items, "experts": results.experts, "clusters": clusters}
-    tables = {f"{dest}/{name}.{table_format}": table for name, table in named.items()}
-    tables = {dest: named["labels"]} if suffix_of(dest) in TABLES else tables
-    _check_free([*targets, *tables], inputs, store, overwrite)
-    causes = in_threads(partial(_export_mask, results), list(targets), list(targets.values()))
-    for url, table in tables.items():
-        files.write(url, encoded_table(table, suffix_of(url)))
-    failed = {record["name"]: cause for record, cause in zip(targets.values(), causes, strict=True) if cause}
-    return Exported(len(targets) - len(failed), [url.rpartition("/")[2] for url in tables], failed)
+        else:
+            inputs = []
+            items = results.items.rename_axis(results.items.index.name or ("item" if results.ids is None else "id"))
+            clusters = results.clusters.assign(pivot=items.index[results.clusters["pivot"]])
+            named = {"labels": items, "experts": results.experts, "clusters": clusters}
+        self.tables = {f"{self.dest}/{name}.{table_format}": table for name, table in named.items()}
+        self.tables = {self.dest: named["labels"]} if suffix_of(dest) in TABLES else self.tables
+        targets = dict.fromkeys(_target(self.dest, self.suffix, image) for image in self.images)
+        if f"{self.dest}/masks{COCO}" in targets:
+            coco.categories_of(coco_files(self.images))
+        check_free([*targets, *self.tables], [self.store.begun()["inputs"]["source"], *inputs], self.store, overwrite)
+
+    def run(self, progress: Progress | None) -> dict[str, str]:
+        """A mask that its format can't hold fails alone. Returns the causes."""
+        work = partial(_export, self.store, self.store.begun()["options"], self.dest, self.suffix)
+        outcomes = {image.name: outcome for image, outcome in for_each_image(work, self.images, progress)}
+        done = [image for image in self.images if isinstance(outcomes[image.name], coco.Traced)]
+        if done:
+            content = coco.encoded([outcomes[image.name] for image in done], coco_files(done))
+            files.write(f"{self.dest}/masks{COCO}", json.dumps(content).encode())
+        for url, table in self.tables.items():
+            files.write(url, encoded_table(table, suffix_of(url)))
+        return {name: outcomes[name].cause for name in sorted(outcomes) if isinstance(outcomes[name], Failure)}
 
 
-def _target(dest: str, record: Record, chosen: str | None) -> str:
-    suffix = f".{chosen}" if chosen else suffix_of(record["masks"][0]["url"])
-    name = NOT_A_NAME.sub(lambda match: "%" + match[0].encode().hex("%"), record["name"])
-    return f"{dest}/masks/{name}{suffix if suffix in WRITERS else '.zarr'}"
+def _target(dest: str, chosen: str | None, image: Image) -> str:
+    suffix = chosen or suffix_of(image.masks[0].url)
+    name = NOT_A_NAME.sub(lambda match: "%" + match[0].encode().hex("%"), image.name)
+    if suffix == COCO:
+        return f"{dest}/masks{COCO}"
+    return f"{dest}/masks/{name}{suffix if suffix in (*WRITERS, '.ome.zarr') else '.zarr'}"
 
 
-def _check_free(targets: list[str], inputs: list[str], store: Store, overwrite: bool) -> None:
+def check_free(targets: list[str], inputs: list[str], store: Store, overwrite: bool) -> None:
     def real(url: str) -> str:
         return url if "://" in url else os.path.realpath(url)
 
@@ -79,28 +90,23 @@ def _check_free(targets: list[str], inputs: list[str], store: Store, overwrite: 
         raise InputError(f"{taken[0]} exists: choose another place, or replace such files with --overwrite")
 
 
-def _export_mask(results: Results, url: str, record: Record) -> str | None:
-    """The cause, if it fails."""
-    fusion, suffix = results[record["name"]], suffix_of(url)
-    if suffix not in WRITERS:
-        _store_array(url, fusion.labels)
-        return None
-    if math.prod(fusion.labels.shape) > MOST_PIXELS:
-        return f"it is too large for {suffix}: choose --format zarr"
-    like = next((mask["url"] for mask in record["masks"] if suffix_of(mask["url"]) == suffix), None)
-    affine = record["affine"] and np.array(record["affine"])
-    try:
-        with files.reading(like or url):
-            content = WRITERS[suffix](Output(np.asarray(fusion.labels), suffix, fusion.kind == "classes", affine, like))
-    except InputError as error:
-        return str(error)
-    files.write(url, content)
-    return None
-
-
-def _store_array(url: str, labels: Any) -> None:
-    if isinstance(labels, np.ndarray):
-        zarr.create_array(url, data=labels, overwrite=True)
-    else:
-        stored = zarr.create_array(url, shape=labels.shape, dtype=labels.dtype, chunks=labels.chunksize, overwrite=True)
-        labels.store(stored, lock=False)
+def _export(store: Store, options: Record, dest: str, chosen: str | None, image: Image) -> Any:
+    url, folder, record = _target(dest, chosen, image), store.folder(image.name), store.record(image.name) or {}
+    suffix, classes = suffix_of(url), options["kind"] == "classes"
+    if suffix == ".ome.zarr" or (suffix == ".zarr" and not chosen and ome.is_group(image.masks[0].url)):
+        return ome.copy_labels(folder, url)
+    labels = stored_array(f"{folder}/0").view(record["dtype"])
+    if not isinstance(labels, np.ndarray) and in_task():
+        raise NeedsTiles
+    if suffix == ".zarr":
+        return store_array(url, labels)
+    if math.prod(labels.shape) > MOST_PIXELS:
+        raise InputError(f"it is too large for {suffix}: choose --format zarr")
+    like = next((mask.url for mask in image.masks if suffix_of(mask.url) == suffix), None)
+    if suffix == COCO:
+        drawn = [mask for mask in unchanged(record).masks if suffix_of(mask.url) == COCO] if like else []
+        return coco.trace(np.asarray(labels), image.name, drawn, classes, options["background"], options["ignore"])
+    with files.reading(like or url):
+        affine = record["affine"] and np.array(record["affine"])
+        content = WRITERS[suffix](Output(np.asarray(labels), suffix, classes, affine, like))
+    return files.write(url, content)

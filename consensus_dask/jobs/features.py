@@ -55,7 +55,10 @@ def cluster_features(features: Any, estimator: Any, fit_rows: int, seed: int) ->
     clusters["size"] = np.bincount(number, minlength=k)[:k]
     clusters["pivot"] = np.where(clusters["pivot"].isna(), first, clusters["pivot"]).astype(np.int64)
     clusters.index = pd.RangeIndex(k, name="cluster")
-    return replace(consensus, labels=outside_as_noise(number, k), confidence=confidence, clusters=clusters)
+    sample = consensus.sample and consensus.sample._replace(items=sampled[consensus.sample.items])
+    return replace(
+        consensus, labels=outside_as_noise(number, k), confidence=confidence, clusters=clusters, sample=sample
+    )
 
 
 def _block(features: Any, start: int, stop: int) -> tuple[Any, slice]:

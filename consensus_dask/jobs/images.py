@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from consensus_dask.errors import InputError
@@ -11,6 +12,7 @@ from consensus_dask.jobs.batches import WorkerDied, in_batches
 from consensus_dask.jobs.spread import in_task, tiled
 from consensus_dask.segmentation.image import Masks
 
+FEW_IMAGES, FEW_BYTES = 250, 2**22  # about three seconds of work
 Progress = Callable[[int, int], None]
 """Called with the number of images done so far, and the number of all."""
 
@@ -28,6 +30,14 @@ def ready(masks: Masks) -> Masks:
     if masks.chunked and in_task():
         raise NeedsTiles
     return tiled(masks)
+
+
+def worth_workers(images: Sequence[Image]) -> bool:
+    """Whether workers would make up for their start. A Zarr array is a folder, and may be of any size."""
+    urls = dict.fromkeys(mask.url for image in images for mask in image.masks)
+    if len(images) > FEW_IMAGES or any("://" in url or Path(url).is_dir() for url in urls):
+        return True
+    return len(images) > 1 and sum(path.stat().st_size for path in map(Path, urls) if path.exists()) > FEW_BYTES
 
 
 def for_each_image(

@@ -1,5 +1,6 @@
 """What a run would do, without writing anything."""
 
+from functools import partial
 from typing import NamedTuple
 
 from consensus_dask.errors import InputError
@@ -20,7 +21,7 @@ class Preview(NamedTuple):
 def preview(job: CorpusJob) -> Preview:
     """Every file is looked for, and those of some images, spread over the corpus, are opened."""
     sample = job.images[:: -(-len(job.images) // SAMPLE)]
-    outcomes = [*for_each_image(_look_for, job.images), *for_each_image(_open, sample)]
+    outcomes = [*for_each_image(_look_for, job.images), *for_each_image(partial(_open, job.options.kind), sample)]
     failures = {image.name: outcome.cause for image, outcome in outcomes[::-1] if isinstance(outcome, Failure)}
     obstacle = None
     try:
@@ -36,5 +37,5 @@ def _look_for(image: Image) -> None:
     image.stamp()
 
 
-def _open(image: Image) -> None:
-    read_image(image)
+def _open(kind: str | None, image: Image) -> None:
+    read_image(image, kind)

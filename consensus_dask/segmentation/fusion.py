@@ -1,6 +1,6 @@
 """What fusing one image gives."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 
 from consensus_dask.core.types import Floats, Ints
+from consensus_dask.errors import InputError
 from consensus_dask.model.agreement import TWO_EXPERTS
 from consensus_dask.model.atoms import Atoms
+from consensus_dask.pictures import figures
+from consensus_dask.pictures.scenes import draw_scene
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +32,7 @@ class Fusion:
         converged: Whether EM came to rest.
         classes: For classes, their values in rising order.
         confusion: For classes, experts × true classes × said classes: the chance of each answer.
+        background: The value that marks no object, or None.
     """
 
     labels: Any
@@ -41,11 +45,25 @@ class Fusion:
     converged: bool = True
     classes: Ints | None = None
     confusion: Floats | None = None
+    background: int | None = 0
 
     @property
     def optimal(self) -> bool:
         """Whether every integer program was solved with a proof. The median's search from there proves nothing."""
         return self.gap == 0
+
+    def plot(self, masks: Any = None, photo: Any = None) -> Any:
+        """A matplotlib figure of the consensus and confidence; of a volume or large image, the most disputed part.
+
+        Args:
+            masks: Those that were fused, to draw the experts' outlines too.
+            photo: The picture that they outline, to draw on.
+        """
+        arrays = [] if masks is None else list(masks.values() if isinstance(masks, Mapping) else masks)
+        if any(np.shape(array) != self.labels.shape for array in arrays) or len(arrays) not in (0, len(self.experts)):
+            raise InputError(f"give the {len(self.experts)} masks of shape {self.labels.shape} that were fused")
+        scene = draw_scene(self.labels, self.confidence, self.background, arrays, photo)
+        return figures.scene(scene, list(self.experts.index))
 
     def __repr__(self) -> str:
         shape = " × ".join(map(str, self.labels.shape))

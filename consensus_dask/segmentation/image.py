@@ -123,4 +123,4 @@ def fuse_masks(masks: Masks, options: Options, spread: Spread) -> Fusion:
     else:
         fusion = fuse_classes(cells, masks.experts, options, [np.dtype(array.dtype) for array in masks.arrays])
     labels, confidence = paint(fusion.labels, fusion.confidence)
-    return replace(fusion, labels=labels, confidence=confidence)
+    return replace(fusion, labels=labels, confidence=confidence, background=options.background)

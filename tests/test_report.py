@@ -1,0 +1,137 @@
+import re
+import shutil
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import cells, full_coassociation, invoke, noisy_members, save, write_corpus
+
+import consensus_dask as cd
+from consensus_dask.pictures.views import choose_view
+
+matplotlib.use("agg")
+TRICK = "<img src=x onerror=alert(1)>$a_$&名"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (path := shutil.which("chromium")):
+        pytest.skip("there is no chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Reports on out.zarr and loads the page, which must ask for nothing else and log nothing."""
+    page, events = browser.new_page(offline=True), []
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda message: events.append(message))
+    page.on("request", lambda request: request.url.endswith("page.html") or events.append(request))
+
+    def load(*options):
+        assert invoke("report", tmp_path / "out.zarr", tmp_path / "page.html", *options).exit_code == 0
+        page.goto((tmp_path / "page.html").as_uri())
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        return page
+
+    yield load
+    page.close()
+    assert not events
+
+
+def column(page, table, place=1):
+    return page.locator(f"#{table} td:nth-child({place})").all_inner_texts()
+
+
+@pytest.mark.filterwarnings("ignore:.*failed")
+def test_a_corpus_page_sorts_and_keeps_names_as_text(tmp_path, opened):
+    pattern = write_corpus(tmp_path / "in")
+    (tmp_path / "in/hasty").rename(tmp_path / "in" / TRICK)
+    (tmp_path / f"in/steady/{TRICK}.png").write_text("cut")
+    results, page = cd.fuse_corpus(pattern, tmp_path / "out.zarr"), opened()
+    by_fineness = results.experts.sort_values("fineness").index.tolist()
+    for expected in (by_fineness, by_fineness[::-1]):
+        page.locator("#experts").get_by_text("fineness").click()
+        assert column(page, "experts") == expected
+    assert column(page, "failures") == [TRICK] and column(page, "review") == results.images.index.tolist()
+    card = page.locator("article").first
+    assert card.locator(".layers i:visible").count() == 5
+    card.get_by_role("button", name="careful").hover()
+    assert card.locator(".layers i:visible").count() == 1
+
+
+def test_a_clustering_page_sorts_numbers_as_numbers(tmp_path, opened):
+    table = pd.DataFrame(
+        noisy_members(np.repeat([0, 1, 2], [1_200, 90, 300]), noise=0), [f"c{n}" for n in range(1_590)]
+    )
+    table.add_prefix(TRICK).to_csv(tmp_path / "table.csv")
+    invoke("combine", tmp_path / "table.csv", tmp_path / "out.zarr")
+    page = opened()
+    page.locator("#clusters").get_by_text("size").click()
+    assert column(page, "clusters", 2) == ["90", "300", "1,200"] and column(page, "clusters", 4) == [
+        "c1200",
+        "c1290",
+        "c0",
+    ]
+    assert column(page, "members")[0] == f"{TRICK}0" and page.locator("img").count() == 3
+
+
+def test_photographs_are_optional_and_so_are_the_inputs(tmp_path, opened):
+    pattern = write_corpus(tmp_path / "in")
+    save(tmp_path / "photos/0.jpg", cells()[0], "RGB")
+    save(tmp_path / "photos/1.jpg", np.zeros((3, 3), np.uint8))
+    invoke("fuse", pattern, tmp_path / "out.zarr")
+    plain = set(re.findall('data:[^"]+', opened().content()))
+    assert (
+        "3 already finished" in invoke("fuse", pattern, tmp_path / "out.zarr", "--images", tmp_path / "photos").output
+    )
+    (tmp_path / "in/hasty/2.png").unlink()
+    page = opened()
+    assert len(set(re.findall('data:[^"]+', page.content())) - plain) == 2 and page.locator("article").count() == 3
+    assert "photograph is left out" in page.content() and "outlines are left out" in page.content()
+
+
+@pytest.mark.parametrize("content", [b"cut", None])
+def test_a_page_with_nothing_to_compare(tmp_path, opened, content):
+    save(tmp_path / "in/a/x.png", np.zeros((1, 9), np.uint8))
+    content and (tmp_path / "in/a/x.png").write_bytes(content)
+    invoke("fuse", tmp_path / "in/{expert}/{image}.png", tmp_path / "out.zarr", "--kind", "classes")
+    assert ("Failures" if content else "Images with one expert") in opened().content()
+
+
+def test_only_a_report_is_replaced_unasked(tmp_path):
+    cd.fuse_corpus(write_corpus(tmp_path / "in", 1), tmp_path / "out.zarr")
+    (page := tmp_path / "page.html").write_text("mine")
+    assert "--overwrite" in invoke("report", tmp_path / "out.zarr", page).output and page.read_text() == "mine"
+    assert [invoke("report", tmp_path / "out.zarr", page, *more).exit_code for more in (["--overwrite"], [])] == [0, 0]
+
+
+def test_the_view_finds_the_dispute():
+    labels, confidence = np.zeros((60, 70, 9), int), np.ones((60, 70, 9))
+    labels[40:50, 10:20], confidence[40:43, 10:20, 6] = 1, 0.5
+    assert choose_view(labels, confidence, 0, (1, 1, 1)).window[2] == 6
+    assert choose_view(labels, confidence, 0, (5, 1, 1)).window[0] == 40
+    labels, confidence = np.ones((3_000, 2_000), np.uint8), np.ones((3_000, 2_000), np.float32)
+    confidence[2_900:2_950, 100:150] = 0.5
+    assert choose_view(labels, confidence, 0, (1, 1)).of(confidence).min() == 0.5
+
+
+def test_the_heat_map_is_the_ordered_coassociation():
+    members = noisy_members(np.arange(60) % 3).astype(float)
+    members[::7, ::3], members[::5, 1] = np.nan, -1
+    matrix, labels = cd.combine(members).heat_map()
+    assert np.count_nonzero(np.diff(labels)) == 2 and np.array_equal(matrix, matrix.T)
+    assert np.sort(matrix.sum(axis=0)) == pytest.approx(np.sort(full_coassociation(members).sum(axis=0)), rel=1e-5)
+
+
+def test_results_plot_themselves(tmp_path):
+    fusion, corpus = cd.fuse(cells()), cd.fuse_corpus(write_corpus(tmp_path / "in"), tmp_path / "out.zarr")
+    titles = [axes.get_title() for axes in fusion.plot(cells(), cells()[0]).axes]
+    assert titles[:3] == ["experts", "consensus", "confidence"] and "splitter" in repr(corpus)
+    assert {text.get_text() for text in corpus.plot().axes[0].texts} == set(corpus.experts.index)
+    for result in (cd.fuse([[1, 1, 0]]), corpus["0"], cd.combine([[0, 0]]), cd.combine([[np.nan, -1]] * 2 + [[2, 2]])):
+        result.plot().savefig(tmp_path / "figure.png")
