@@ -1,8 +1,9 @@
-"""Fuse a generated corpus on two workers, then list the experts and the images to review."""
+"""Fuse a generated corpus on two workers, list the experts and the images to review, and draw the most disputed."""
 
 import tempfile
 
 from distributed import Client
+from skimage.io import imread
 
 import consensus_dask as cd
 from consensus_dask.demo import write_corpus
@@ -12,4 +13,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, Client(n_workers=2, threads_per_worker=1, **loopback):
         write_corpus(folder, images=12)
         results = cd.fuse_corpus(folder + "/masks/{expert}/{image}.png", folder + "/fused.zarr")
-        print(results.experts.round(2), results.images.head(3), sep="\n\n")
+        print(results)
+        worst = results.images.index[0]
+        masks = [imread(mask.url) for mask in results.inputs[worst].masks]
+        results[worst].plot(masks).savefig("consensus.png")

@@ -151,7 +151,9 @@ def test_bad_images_fail_alone_and_are_tried_again(tmp_path, pattern, out):
     ran = run("fuse", pattern, out)
     results = cd.open_results(out)
     assert ran.returncode == 1 and "Traceback" not in ran.stderr and list(results) == ["1"]
-    assert "steady/0.png: it can't be read" in results.failures["0"] and "hasty/2.png is (1, 1)" in results.failures["2"]
+    assert (
+        "steady/0.png: it can't be read" in results.failures["0"] and "hasty/2.png is (1, 1)" in results.failures["2"]
+    )
     assert all(cause in ran.stdout for cause in results.failures.values())
     cut.write_bytes(whole)
     with pytest.warns(UserWarning, match="failed"):

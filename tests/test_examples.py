@@ -9,8 +9,8 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_an_example_runs(script):
-    ran = subprocess.run([sys.executable, script], capture_output=True, text=True)
+def test_an_example_runs(script, tmp_path):
+    ran = subprocess.run([sys.executable, script], capture_output=True, text=True, cwd=tmp_path)
     assert ran.returncode == 0 and ran.stdout, ran.stderr
 
 

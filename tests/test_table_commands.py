@@ -252,3 +252,10 @@ def test_numbers_that_name_items_are_no_features(tmp_path):
     assert "6 features" in invoke(*again, "--id", "code").output
     assert "7 features" in invoke(*again, "--key", "code,*").output
     assert "not a .csv file" in invoke("cluster", table, tmp_path / "out.csv").output
+
+
+def test_remarks_cast_no_vote_and_words_are_no_features(tmp_path):
+    assert list(combined(tmp_path, "a,b,Notes\n1,T,ok\n1,T,\n2,B,ok\n").experts.index) == ["a", "b"]
+    (tmp_path / "f.csv").write_text("x,y,species\n" + "0.5,1.5,setosa\n9.5,7.5,virginica\n" * 9)
+    ran = invoke("cluster", tmp_path / "f.csv", tmp_path / "f.zarr", "-k", 2, "--method", "pivot")
+    assert "2 features (without the text in 'species')" in ran.output and ran.exit_code == 0

@@ -13,6 +13,7 @@ from consensus_dask.errors import InputError
 
 LISTED, FEW_WORDS, LEAST_COUNTED = 12, 0.1, 8
 SUMMARY = re.compile(r"(grand )?totals?:?|sum|mean|average", re.IGNORECASE)
+REMARKS = re.compile(r"(note|remark|comment|description)s?", re.IGNORECASE)
 MISWRITTEN = r"\([\d.,]+\)|[\d.,]+-|#[A-Z/0]+[!?]"  # negative numbers as accountants write them; spreadsheets' errors
 
 
@@ -40,6 +41,21 @@ def id_places(frame: pd.DataFrame, features: bool, asked: list[int]) -> list[int
                 f"Give --id {name}, or --key '{name},*' to keep it."
             )
     return sorted(set(places) - set(asked))
+
+
+def remark_places(frame: pd.DataFrame, features: bool) -> list[int]:
+    """The columns that are no values: those headed as remarks and, among features, those of words alone."""
+    return [
+        place
+        for place, (name, column) in enumerate(frame.items())
+        if REMARKS.fullmatch(str(name))
+        or (features and column.dtype.kind not in "biuf" and column.notna().any() and not _has_digits(column))
+    ]
+
+
+def _has_digits(column: "pd.Series[Any]") -> bool:
+    """Whether a cell could be a number, however it is written."""
+    return bool(pd.Series(column.dropna().unique(), dtype=str).str.match(r"(?i)\W*\d|(true|false)$").any())
 
 
 def places_of(frame: pd.DataFrame, patterns: Iterable[str], exactly: bool = False) -> list[int]:

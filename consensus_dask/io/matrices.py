@@ -16,7 +16,7 @@ from consensus_dask.core.types import is_sparse
 from consensus_dask.ensemble.ids import without_ids
 from consensus_dask.errors import InputError, from_extra
 from consensus_dask.io import files
-from consensus_dask.io.columns import check_typed, id_places, listed, pick_columns, places_of
+from consensus_dask.io.columns import check_typed, id_places, listed, pick_columns, places_of, remark_places
 from consensus_dask.io.formats import suffix_of
 
 
@@ -98,11 +98,14 @@ def _from_frame(source: Source, frame: pd.DataFrame, text: pd.DataFrame | None =
         blank = (text == "").all(axis=1).to_numpy()
         values, ids = values[~blank], ids[~blank]  # without ids, an empty row is an item that must keep its place
     values = pick_columns(values, source.key, source.exclude)
+    notes = [f"ids from the column {ids.name!r}"] if places and ids.name else []
+    remarks = [] if source.key else remark_places(values, source.features)
+    if 0 < len(remarks) < values.shape[1]:
+        notes.append(f"without the text in {listed([repr(name) for name in values.columns[remarks]])}")
+        values = values.iloc[:, np.delete(np.arange(values.shape[1]), remarks)]
     if text is not None:
         check_typed(values, ids)
-    return Matrix(
-        values.reset_index(drop=True), ids, f"ids from the column {ids.name!r}" if places and ids.name else ""
-    )
+    return Matrix(values.reset_index(drop=True), ids, "; ".join(notes))
 
 
 def _pick(source: Source, arrays: Mapping[str, Any]) -> Matrix:
