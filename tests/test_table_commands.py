@@ -244,7 +244,7 @@ def test_numbers_that_name_items_are_no_features(tmp_path):
     table, out = tmp_path / "a.csv", tmp_path / "out.zarr"
     frame = pd.DataFrame(FEATURES, np.arange(90) * 997 % 1009).add_prefix("f").assign(kind="leaf")
     frame.to_csv(table, index_label="CustomerID")
-    assert "--exclude" in invoke("cluster", table, out).output
+    assert "without the text in 'kind'" in invoke("cluster", table, tmp_path / "plain.zarr").output
     assert "6 features (ids from the column 'CustomerID')" in invoke("cluster", table, out, "--exclude", "kind").output
     frame.to_csv(table, index_label="code")
     again = "cluster", table, out, "--exclude", "kind", "--overwrite"
