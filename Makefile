@@ -1,13 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-servers test-kubernetes lint
 
 demo: .venv/installed
 	$(BIN)/consensus-dask demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# These start real servers, and need root and the programs that docs/clusters.md lists.
+test-servers: .venv/installed-dev
+	tests/servers/isolated $(BIN)/pytest tests/servers -m 'not kubernetes'
+
+test-kubernetes: .venv/installed-dev
+	$(PYTHON) -m venv .venv/operator
+	.venv/operator/bin/pip install --quiet dask-kubernetes
+	PATH="$$PATH:$(CURDIR)/.venv/operator/bin" tests/servers/isolated $(BIN)/pytest tests/servers -m kubernetes
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -20,17 +21,25 @@ def over(function, inputs):
     return results, time.perf_counter() - started
 
 
+class Cost(NamedTuple):
+    """The peaks are of resident memory in GB: summed over all the command's processes, and of the first alone."""
+
+    seconds: float
+    peak: float
+    client: float
+
+
 def command(*arguments):
-    """Seconds, and the peak of the resident memory summed over all the command's processes, in GB."""
-    started, peak = time.perf_counter(), 0
+    started, peak, client = time.perf_counter(), 0, 0
     process = psutil.Popen([COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
-            peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
-        time.sleep(0.1)
+            sizes = [one.memory_info().rss for one in [process, *process.children(recursive=True)]]
+            peak, client = max(peak, sum(sizes)), max(client, sizes[0])
+        time.sleep(min(0.02 * (1 + time.perf_counter() - started), 0.5))  # watching costs processor time too
     if process.returncode:
         sys.exit(f"failed: consensus-dask {' '.join(map(str, arguments))}")
-    return time.perf_counter() - started, peak / 1e9
+    return Cost(time.perf_counter() - started, peak / 1e9, client / 1e9)
 
 
 def bsds_masks(path):

@@ -40,4 +40,4 @@ def huge(_data):
             folder = Path(name, "masks")
             objects = write_masks(folder, side)
             cost = command("fuse", folder / "{expert}.zarr", f"{name}/out.zarr")
-            row(side, objects, int(cd.open_results(f"{name}/out.zarr")["masks"].labels.max()), *cost)
+            row(side, objects, int(cd.open_results(f"{name}/out.zarr")["masks"].labels.max()), *cost[:2])

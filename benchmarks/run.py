@@ -6,9 +6,10 @@ from pathlib import Path
 from graphs import solver
 from huge import huge
 from masks import bsds, classes, corpus, objects
+from scale import scale, workers
 from tables import features, large, pools, speed, table1
 
-MASKS, TABLES = (bsds, objects, classes, solver, corpus, huge), (table1, pools, features, speed, large)
+MASKS, TABLES = (bsds, objects, classes, solver, corpus, huge, scale, workers), (table1, pools, features, speed, large)
 BENCHMARKS = {benchmark.__name__: benchmark for benchmark in MASKS + TABLES}
 
 if __name__ == "__main__":

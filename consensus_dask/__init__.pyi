@@ -8,6 +8,7 @@ from .api.labels import pivots as pivots
 from .api.masks import fuse as fuse
 from .ensemble.consensus import Consensus as Consensus
 from .errors import InputError as InputError
+from .errors import Stopped as Stopped
 from .io.results import Results as Results
 from .io.results import open_results as open_results
 from .jobs.corpus import fuse_corpus as fuse_corpus

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
+from typing import NamedTuple
 
 from consensus_dask.errors import InputError
 
@@ -12,6 +13,15 @@ KIND_OF = {method: kind for kind, methods in METHODS.items() for method in metho
 COMBINE_METHODS = ("profile", "fbes", "pivot", "average", "single", "complete", "pam")
 CRITERIA = ("maxsumdiff", "maxsumint", "minsumnoint", "mus")
 REFERENCES, LAST_STEPS = ("average", "single", "complete", "ward", "kmeans"), ("kmeans", "mixture")
+QUEUES, QUEUED_WORKERS = ("slurm", "pbs", "sge", "lsf"), 4
+
+
+class Place(NamedTuple):
+    """Where a command runs: on local workers, on a scheduler that is up, or in a queue."""
+
+    workers: int | None = None
+    scheduler: str | None = None
+    cluster: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,18 @@
 """Slow, obvious versions to test against, and small inputs."""
 
+import json
+import os
+import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
+import psutil
 from click.testing import CliRunner
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -116,3 +123,41 @@ def three_gaussians(seed):
     """The pivot paper's simulation."""
     truth = np.repeat([0, 1, 2], [20, 100, 500])
     return np.random.default_rng(seed).normal(np.array([[1, 5], [4, 0], [6, 6]])[truth]), truth
+
+
+def until(condition, seconds=120):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the wait timed out"
+        time.sleep(0.005)
+    return value
+
+
+@contextmanager
+def started(*command, **options):
+    """A process with its output in a file. It and its children are killed at the end."""
+    with TemporaryFile("a+") as log:
+        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, start_new_session=True, **options)
+        process.said = lambda: os.pread(log.fileno(), 2**24, 0).decode()
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def finished_images(store):
+    return sum((folder / "zarr.json").exists() for folder in store.glob("images/*"))
+
+
+def without_sources(files):
+    """A store's contents, but for what says where its inputs lay."""
+
+    def plain(entry):
+        return {key: value for key, value in entry.items() if key not in ("url", "stamp", "source")}
+
+    return {
+        name: json.loads(text, object_hook=plain) if name.endswith(".json") else text for name, text in files.items()
+    }

@@ -104,4 +104,23 @@ def test_other_masks_can_be_exported_as_coco(tmp_path, scheduler):
     written = COCO(tmp_path / "fused/masks.json")
     for key, image in written.imgs.items():
         labels = sum(place * written.annToMask(a).astype(int) for place, a in enumerate(written.imgToAnns[key], 1))
-        assert same_partition(labels, results[image["file_name"]].labels)
+        assert same_partition(labels, results[image["file_name"].removesuffix(".png")].labels)
+
+
+def test_files_of_two_tools_are_matched_and_a_lone_object_stays_whole(tmp_path):
+    parts = {"segmentation": square(1, 5)["segmentation"] + square(9, 14)["segmentation"], "iscrowd": 1}
+    write(tmp_path / "a.json", [square(0, 0, **parts)], [{"file_name": "x_jpg.rf.1f.jpg", "extra": {"name": "x.jpg"}}])
+    write(
+        tmp_path / "b.json",
+        [square(0, 0, **parts, category_id=0)],
+        [{"file_name": "images/1a2b3c4d-x.jpg"}],
+        [{"id": 0, "name": "Cat"}, {"id": 3, "name": "eel"}],
+    )
+    (tmp_path / "b.json").write_text(
+        '{"info": {"contributor": "Label Studio"}, ' + (tmp_path / "b.json").read_text()[1:]
+    )
+    result = cd.fuse_corpus(tmp_path / "{expert}.json", tmp_path / "out.zarr")["x"]
+    assert result.labels.max() == 1 and len(result.experts) == 2
+    invoke("export", tmp_path / "out.zarr", tmp_path / "fused")
+    written = COCO(tmp_path / "fused/masks.json")
+    assert [(written.cats[a["category_id"]]["name"], a["iscrowd"]) for a in written.anns.values()] == [("cat", 1)]

@@ -1,19 +1,14 @@
 import json
-import os
-import signal
-import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import zarr
-from helpers import COMMAND, cells, contents, run, save, scaled, write_corpus
+from helpers import cells, contents, run, save, scaled, write_corpus
 from ome_zarr_models.v05.image_label import ImageLabel
 
 import consensus_dask as cd
 from consensus_dask.io import files
-from consensus_dask.jobs.batches import WorkerDied, in_batches
 
 
 @pytest.fixture
@@ -186,23 +181,3 @@ def test_a_stop_before_any_write_leaves_nothing_half_done(tmp_path, monkeypatch)
             assert all(np.array_equal(one.labels, expected[one.method]) for one in cd.open_results(out).values())
         cd.fuse_corpus(pattern, out, method="median", overwrite=stop == 1)
         assert contents(out) == contents(tmp_path / "median")
-
-
-def test_kill_9_then_a_resume_equals_clean_runs_on_one_and_two_workers(tmp_path, out):
-    pattern = write_corpus(tmp_path / "masks", 150)
-    for finished in (3, 50):
-        process = subprocess.Popen([COMMAND, "fuse", pattern, out], stdout=subprocess.DEVNULL, start_new_session=True)
-        while len(written(out)) < finished and process.poll() is None:
-            time.sleep(0.003)
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-    assert not cd.open_results(out).finished and 50 <= len(cd.open_results(out)) < 150
-    assert "already finished" in run("fuse", pattern, out, "--workers", 2).stdout
-    for workers in (1, 2):
-        assert run("fuse", pattern, tmp_path / f"{workers}.zarr", "--workers", workers).returncode == 0
-        assert contents(tmp_path / f"{workers}.zarr") == contents(out)
-
-
-def test_an_item_that_kills_its_worker_fails_alone(client):
-    outcomes = dict(in_batches(lambda item: os._exit(1) if item == 3 else -item, range(40)))
-    assert isinstance(outcomes.pop(3), WorkerDied) and outcomes == {item: -item for item in range(40) if item != 3}

@@ -128,3 +128,23 @@ def test_a_pixels_size_and_palette_go_from_tiff_to_tiff_and_to_ome_zarr_and_on(t
         assert np.array_equal(array, stack) and [axis[:2] for axis in grid.axes] == [
             (s, "micrometer") for s in (2.5, 0.25, 0.25)
         ]
+
+
+@pytest.mark.parametrize(
+    ("chosen", "name", "factor"), [("nii", "in.nii", 1e-3), ("tif", "in.tif", 1), (None, "in.ome.tif", 1)]
+)
+def test_a_pixels_size_crosses_formats(tmp_path, chosen, name, factor):
+    sizes = {"axes": "YX", "PhysicalSizeY": 2, "PhysicalSizeX": 0.5}
+    tifffile.imwrite(tmp_path / "in/a.ome.tif", CLASSES.astype(np.int32) * 70_000, metadata=sizes)
+    exported(tmp_path, ".ome.tif", *["--format", chosen] * bool(chosen))
+    axes = read_file(f"{tmp_path}/dest/masks/{name}")[0].grid.last_axes(2)
+    assert [axis.scale for axis in axes] == pytest.approx([2 * factor, 0.5 * factor])
+
+
+@pytest.mark.parametrize("role", ["images", "superpixels"])
+def test_photographs_and_superpixels_are_never_replaced(tmp_path, role):
+    for name in ("in/a.png", "dest/masks/x.png"):
+        save(tmp_path / name, CLASSES)
+    (tmp_path / "list.csv").write_text("image,expert,path\nx.png,a,in/a.png\n")
+    cd.fuse_corpus(tmp_path / "list.csv", tmp_path / "out.zarr", **{role: tmp_path / "dest/masks"})
+    assert "x.png is an input" in invoke("export", tmp_path / "out.zarr", tmp_path / "dest", "--overwrite").output

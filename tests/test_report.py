@@ -113,11 +113,11 @@ def test_only_a_report_is_replaced_unasked(tmp_path):
 def test_the_view_finds_the_dispute():
     labels, confidence = np.zeros((60, 70, 9), int), np.ones((60, 70, 9))
     labels[40:50, 10:20], confidence[40:43, 10:20, 6] = 1, 0.5
-    assert choose_view(labels, confidence, 0, (1, 1, 1)).window[2] == 6
-    assert choose_view(labels, confidence, 0, (5, 1, 1)).window[0] == 40
+    assert choose_view(labels, confidence, [0], (1, 1, 1)).window[2] == 6
+    assert choose_view(labels, confidence, [0], (5, 1, 1)).window[0] == 40
     labels, confidence = np.ones((3_000, 2_000), np.uint8), np.ones((3_000, 2_000), np.float32)
     confidence[2_900:2_950, 100:150] = 0.5
-    assert choose_view(labels, confidence, 0, (1, 1)).of(confidence).min() == 0.5
+    assert choose_view(labels, confidence, [0], (1, 1)).of(confidence).min() == 0.5
 
 
 def test_the_heat_map_is_the_ordered_coassociation():

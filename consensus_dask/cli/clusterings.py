@@ -1,7 +1,7 @@
 """The commands on tables: combine and cluster."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import click
@@ -11,7 +11,6 @@ from consensus_dask.errors import InputError
 from consensus_dask.options import COMBINE_METHODS, CRITERIA, LAST_STEPS, REFERENCES, CombineOptions
 
 WORTH_WORKERS = 2**26  # cells; a smaller table is done in threads sooner than workers start
-PIVOT_CELLS = 2**24  # that the last step of the method pivot is fitted on
 
 common = stacked(
     click.argument("out", metavar="OUT.zarr"),
@@ -32,8 +31,8 @@ common = stacked(
 
 
 def _job(path: str, features: bool, given: dict[str, Any], options: dict[str, Any]) -> Any:
-    from consensus_dask.io.files import absolute
     from consensus_dask.io.matrices import Source
+    from consensus_dask.io.urls import absolute
     from consensus_dask.jobs.clustering import ClusteringJob
 
     source = Source(absolute(path), features, given["key"], given["exclude"], given["id_column"], given["header"])
@@ -67,7 +66,7 @@ def combine(table: str, noise: str, coassociation: bool, **given: Any) -> None:
         return display.clustering(finished, given["out"], None)
     members = job.table(options.members_in)
     items, count = members.values.shape
-    with cluster(given["workers"], given["scheduler"], worthwhile=items * count >= WORTH_WORKERS) as place:
+    with job.holding(), cluster(given["place"], worthwhile=items * count >= WORTH_WORKERS) as place:
         display.announce(f"Combining {count:,} members' labels of {items:,} items", place, "ensemble", job.matrix.part)
         consensus = job.combine(members, options, coassociation)
     return display.clustering(consensus, given["out"], time.monotonic() - started)
@@ -96,7 +95,6 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
     from consensus_dask.api.estimators import ConsensusClustering, PivotKMeans
     from consensus_dask.cli import display
     from consensus_dask.jobs.clusters import cluster
-    from consensus_dask.jobs.features import as_numbers, cluster_features
 
     started, pivotal = time.monotonic(), ("criterion", "reference", "last_step")
     if method == "pivot" and k is None:
@@ -111,14 +109,9 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
     items, width = job.matrix.values.shape
     if k and k > items:
         raise InputError(f"-k is {k}, but {features} has only {items:,} rows")
-    fit_rows = max(estimator.max_samples, PIVOT_CELLS // width * (method == "pivot"))
-    with cluster(given["workers"], given["scheduler"], worthwhile=items * width >= WORTH_WORKERS) as place:
+    with job.holding(), cluster(given["place"], worthwhile=items * width >= WORTH_WORKERS) as place:
         display.announce(f"Clustering {items:,} items of {width:,} features", place, "ensemble", job.matrix.part)
-        consensus = job.cluster(
-            lambda matrix: replace(
-                cluster_features(as_numbers(matrix.values), estimator, fit_rows, given["random_state"]), method=method
-            )
-        )
+        consensus = job.cluster(estimator, method)
     return display.clustering(consensus, given["out"], time.monotonic() - started)
 
 

@@ -15,12 +15,22 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            click.echo("\nStopped." + " The same command again resumes." * (ctx.invoked_subcommand == "fuse"), err=True)
+            click.echo(f"\nStopped.{resuming(ctx)}", err=True)
             raise SystemExit(130) from None
-        except BrokenPipeError:
-            raise
-        except (InputError, OSError) as error:
+        except InputError as error:
             raise click.ClickException(str(error)) from error
+        except (BrokenPipeError, click.ClickException, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            from consensus_dask.io.urls import is_outage
+
+            if isinstance(error, OSError) or is_outage(error):
+                raise click.ClickException(f"{str(error).rstrip('.')}.{resuming(ctx)}") from error
+            raise
+
+
+def resuming(context: click.Context) -> str:
+    return " What is finished is kept, and the same command resumes." * (context.invoked_subcommand == "fuse")
 
 
 @click.group(

@@ -13,8 +13,10 @@ from rich import progress as bars
 from rich.console import Console
 
 from consensus_dask.core.jit import has_compiled
+from consensus_dask.core.words import HEADINGS, count, listed
 from consensus_dask.ensemble.consensus import Consensus
 from consensus_dask.io.results import Results
+from consensus_dask.io.tallies import MAIN_SCORES, Overview, mean_scores
 from consensus_dask.jobs.corpus import CorpusJob
 from consensus_dask.jobs.evaluate import Evaluation
 from consensus_dask.jobs.images import Progress
@@ -23,7 +25,6 @@ from consensus_dask.model.agreement import TWO_EXPERTS
 
 LISTED, LISTED_FAILURES, LISTED_EXPERTS = 5, 20, 40
 CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-HEADINGS = {"pri": "PRI", "voi": "VoI", "gce": "GCE", "bde": "BDE", "dice": "Dice", "object_f1": "object F1"}
 
 
 def say(text: str) -> None:
@@ -52,7 +53,7 @@ def preview(job: CorpusJob, found: Preview) -> None:
         if len(shown) < len(images):
             say(f"Those {len(shown)} images have the fewest experts.")
         if alone := [name for name, has in images.items() if len(has) == 1]:
-            say(f"\nOnly one expert, so nothing to merge, for {count(len(alone), 'image')}: {_first(alone)}.")
+            say(f"\nOnly one expert, so nothing to merge, for {count(len(alone), 'image')}: {listed(alone, LISTED)}.")
     say("")
     say(f"The run would stop: {found.obstacle}") if found.obstacle else decision(job)
     failed(found.failures, "would fail")
@@ -76,55 +77,57 @@ def progress_bar(title: str, total: int) -> Iterator[Progress]:
         yield lambda done, _: bar.update(task, completed=done)
 
 
-def summary(results: Results, counts: Counter[str], out: str, seconds: float) -> None:
+def summary(found: Overview, kind: str, counts: Counter[str], out: str, seconds: float) -> None:
     rest = {"skipped": "already finished", "failed": "failed"}
     others = "".join(f", {counts[key]:,} {words}" for key, words in rest.items() if counts[key])
     say(f"Fused {count(counts['fused'], 'image')}{others}, in {seconds:.1f} s. The results are in {out}.")
     if counts["left out"]:
         say(f"The input no longer has {count(counts['left out'], 'image')}: such results are kept, but left out.")
-    if len(results):
-        _experts(results, out)
-        _images(results.images, results.options["kind"])
-    failed(results.failures)
+    if found.fused:
+        _experts(found, out)
+        _images(found, kind)
+    failed(found.failures, total=found.failed)
 
 
-def _experts(results: Results, out: str) -> None:
-    if results.images["experts"].max() == 1:
+def _experts(found: Overview, out: str) -> None:
+    if found.most_experts == 1:
         say("\nNo image has two experts' masks, so nothing was merged. Does the pattern split the names rightly?")
         return
-    if not results.pooled:
+    if not found.pooled:
         say("\nThe experts are not the same from image to image, so their scores are not pooled.")
         say(f"Each image's are in consensus_dask.open_results({out!r}).scores.")
         return
-    table = results.experts.filter(["reliability", "fineness", "dice", "object_f1", "images"]).rename(columns=HEADINGS)
+    table = mean_scores(found.sums).filter(MAIN_SCORES).rename(columns=HEADINGS)
     table = table.sort_values("reliability", ascending=False, kind="stable").rename_axis(index=None, columns="Experts")
     say("\n" + table.to_string(float_format="{:.3f}".format, na_rep="-", max_rows=LISTED_EXPERTS))
-    if results.images["experts"].max() == 2:
+    if found.most_experts == 2:
         say(TWO_EXPERTS)
 
 
-def _images(images: pd.DataFrame, kind: str) -> None:
+def _images(found: Overview, kind: str) -> None:
+    images = found.notable
     say(
         "\nMost disputed: "
-        + _first([f"{name} ({value:.3f})" for name, value in images["dispute"].head(LISTED).items()])
+        + listed([f"{name} ({value:.3f})" for name, value in images["dispute"].head(LISTED).items()])
     )
-    gaps = images["gap"][~images["optimal"]].sort_values(ascending=False)
-    if len(gaps):
-        unproven = _first([f"{name} (gap {100 * gap:.2g}%)" for name, gap in gaps.items()])
-        say(f"Not proven optimal, {count(len(gaps), 'image')}: {unproven}. --time-limit allows a longer search.")
+    if found.unproven:
+        gaps = images["gap"][~images["optimal"]].sort_values(ascending=False)
+        unproven = listed([f"{name} (gap {100 * gap:.2g}%)" for name, gap in gaps.items()], LISTED)
+        say(f"Not proven optimal, {count(found.unproven, 'image')}: {unproven}. --time-limit allows a longer search.")
     elif kind == "segments":
         say("Every integer program was solved to proven optimality.")
-    if restless := images.index[~images["converged"]].tolist():
-        say(f"EM did not converge on {count(len(restless), 'image')}: {_first(restless)}.")
+    if found.restless:
+        restless = listed(images.index[~images["converged"]].tolist(), LISTED)
+        say(f"EM did not converge on {count(found.restless, 'image')}: {restless}.")
 
 
-def failed(failures: dict[str, str], verb: str = "failed") -> None:
-    if failures:
-        say(f"\n{count(len(failures), 'image')} {verb}:")
+def failed(failures: dict[str, str], verb: str = "failed", total: int = 0) -> None:
+    if total := total or len(failures):
+        say(f"\n{count(total, 'image')} {verb}:")
     for name, cause in list(failures.items())[:LISTED_FAILURES]:
         say(f"  {name}: {cause}")
-    if len(failures) > LISTED_FAILURES:
-        say(f"  and {len(failures) - LISTED_FAILURES:,} more")
+    if total > LISTED_FAILURES:
+        say(f"  and {total - LISTED_FAILURES:,} more")
 
 
 def evaluation(results: Results, scored: Evaluation) -> None:
@@ -159,11 +162,3 @@ def clustering(consensus: Consensus, out: str, seconds: float | None) -> None:
             table = table.rename_axis(index=None, columns=title)
             say("\n" + table.to_string(float_format="{:.3f}".format, na_rep="-", max_rows=LISTED_EXPERTS, min_rows=20))
     say("\n".join(["", f"Mean confidence: {consensus.confidence.mean():.3f}.", *consensus.remarks()]))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def _first(names: list[str]) -> str:
-    return ", ".join(names[:LISTED]) + (", ..." if len(names) > LISTED else "")

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from consensus_dask.cli.options import overwriting, time_limited, where_it_runs, with_prior
-from consensus_dask.options import KIND_OF, METHODS, Options
+from consensus_dask.core.words import count
+from consensus_dask.options import KIND_OF, METHODS, Options, Place
 
 
 def label_or_none(text: str) -> int | None:
@@ -62,8 +63,7 @@ def fuse(
     slots: bool,
     overwrite: bool,
     dry_run: bool,
-    workers: int | None,
-    scheduler: str | None,
+    place: Place,
     **options: Any,
 ) -> None:
     """Fuse each image's masks into a Zarr store. The same command again resumes.
@@ -73,7 +73,7 @@ def fuse(
     """
     from consensus_dask.cli import display
     from consensus_dask.io.corpus import Inputs
-    from consensus_dask.io.results import Results
+    from consensus_dask.io.results import Results, overview_of
     from consensus_dask.jobs.clusters import cluster
     from consensus_dask.jobs.corpus import CorpusJob
     from consensus_dask.jobs.images import worth_workers
@@ -85,13 +85,13 @@ def fuse(
         found = preview(job)
         display.preview(job, found)
         raise SystemExit(int(bool(found.failures or found.obstacle)))
-    with cluster(workers, scheduler, worth_workers(job.images)) as place:
-        display.announce(f"Fusing {display.count(len(job.images), 'image')}", place, "segmentation")
+    with job.holding(), cluster(place, worth_workers(job.images)) as where:
+        display.announce(f"Fusing {count(len(job.images), 'image')}", where, "segmentation")
         job.settle_kind()
         display.decision(job)
         with display.progress_bar("Fusing", len(job.images)) as progress:
             counts = job.run(progress)
-    display.summary(Results(job.store), counts, out, time.monotonic() - started)
+    display.summary(overview_of(Results(job.store)), str(job.options.kind), counts, out, time.monotonic() - started)
     if counts["failed"]:
         raise SystemExit(1)
 
@@ -101,12 +101,12 @@ def fuse(
 @click.option("--reference", metavar="FILES", help="Score against these masks: a folder, or a pattern with {image}.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 @where_it_runs
-def evaluate(out: str, reference: str | None, as_json: bool, workers: int | None, scheduler: str | None) -> None:
+def evaluate(out: str, reference: str | None, as_json: bool, place: Place) -> None:
     """Score the consensus against the experts, and the experts against each other."""
     from consensus_dask.cli import display
-    from consensus_dask.io.files import absolute
     from consensus_dask.io.results import Results
     from consensus_dask.io.store import Store
+    from consensus_dask.io.urls import absolute
     from consensus_dask.jobs import evaluate as job
     from consensus_dask.jobs.clusters import cluster
     from consensus_dask.jobs.images import worth_workers
@@ -114,7 +114,7 @@ def evaluate(out: str, reference: str | None, as_json: bool, workers: int | None
     results = Results(Store(absolute(out)))
     images = job.to_score(results, reference)
     worthwhile = worth_workers([results.inputs[image.name] for image in images])
-    with cluster(workers, scheduler, worthwhile), display.progress_bar("Scoring", len(images)) as progress:
+    with cluster(place, worthwhile), display.progress_bar("Scoring", len(images)) as progress:
         evaluation = job.evaluate(results, images, progress)
     (display.evaluation_as_json if as_json else display.evaluation)(results, evaluation)
     if evaluation.failures:
@@ -125,17 +125,17 @@ def evaluate(out: str, reference: str | None, as_json: bool, workers: int | None
 @click.argument("folder", default="consensus-demo")
 @where_it_runs
 @click.pass_context
-def demo(context: click.Context, folder: str, workers: int | None, scheduler: str | None) -> None:
+def demo(context: click.Context, folder: str, place: Place) -> None:
     """Generate a small corpus in FOLDER, fuse it, and say what to look at."""
     from consensus_dask.cli import display
     from consensus_dask.demo import write_corpus
-    from consensus_dask.io.files import absolute
+    from consensus_dask.io.urls import absolute
 
     source, out = f"{folder}/masks/{{expert}}/{{image}}.png", f"{folder}/fused.zarr"
     write_corpus(absolute(folder), images=24)
     display.say(f"Generated 24 images of cells, each outlined by five simulated experts, in {folder}. Now running:")
     display.say(f"  consensus-dask fuse {shlex.join([source, out])}\n")
-    context.invoke(fuse, source=source, out=out, workers=workers, scheduler=scheduler)
+    context.invoke(fuse, source=source, out=out, **place._asdict())
     display.say(
         "\nWhat to look at:\n"
         "  The table finds each expert's habit: 'splitter' has the highest fineness, 'lumper' the lowest, and\n"

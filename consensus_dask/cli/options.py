@@ -1,8 +1,12 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import click
+
+from consensus_dask.options import QUEUED_WORKERS, QUEUES, Place
 
 Command = Callable[..., None]
 
@@ -16,10 +20,23 @@ def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Comma
     return decorate
 
 
-where_it_runs = stacked(
-    click.option("--workers", type=click.IntRange(1), metavar="N", help="Local workers. [default: one a core]"),
-    click.option("--scheduler", metavar="ADDRESS", help="Join this Dask scheduler instead."),
-)
+def where_it_runs(command: Command) -> Command:
+    """The command gets these options as one `place`."""
+
+    @click.option(
+        "--workers", type=click.IntRange(1), metavar="N", help=f"[default: one a core, or {QUEUED_WORKERS} in a queue]"
+    )
+    @click.option("--scheduler", metavar="ADDRESS", help="Join this Dask scheduler. [default: $DASK_SCHEDULER_ADDRESS]")
+    @click.option("--cluster", type=click.Choice(QUEUES), help="Submit the workers to this queue.")
+    @wraps(command)
+    def placed(*arguments: Any, workers: int | None, scheduler: str | None, cluster: str | None, **given: Any) -> None:
+        if scheduler and (workers or cluster):
+            raise click.UsageError("a scheduler has its own workers: give --scheduler without --workers and --cluster")
+        command(*arguments, place=Place(workers, scheduler, cluster), **given)
+
+    return placed
+
+
 overwriting = click.option("--overwrite", is_flag=True, help="Start afresh, replacing the results in OUT.zarr.")
 time_limited = click.option(
     "--time-limit",

@@ -3,7 +3,9 @@
 import click
 
 from consensus_dask.cli.options import where_it_runs
+from consensus_dask.core.words import count
 from consensus_dask.errors import InputError
+from consensus_dask.options import Place
 
 
 @click.command()
@@ -24,8 +26,7 @@ def export(
     mask_format: str | None,
     tables: str,
     overwrite: bool,
-    workers: int | None,
-    scheduler: str | None,
+    place: Place,
 ) -> None:
     """Write the masks and tables of a store into the folder DEST.
 
@@ -37,10 +38,10 @@ def export(
     from consensus_dask.jobs.images import worth_workers
 
     job = ExportJob(out, dest, mask_format, tables, overwrite)
-    count = len(job.images)
-    with cluster(workers, scheduler, worth_workers(job.images)), display.progress_bar("Writing", count) as progress:
+    total = len(job.images)
+    with cluster(place, worth_workers(job.images)), display.progress_bar("Writing", total) as progress:
         failures = job.run(progress)
-    masks = [display.count(count - len(failures), "mask")] * (count > len(failures))
+    masks = [count(total - len(failures), "mask")] * (total > len(failures))
     display.say(f"Wrote {', '.join(masks + [url.rpartition('/')[2] for url in job.tables])} to {dest}.")
     display.failed(failures, "could not be written")
     if failures:
@@ -58,9 +59,7 @@ def export(
 )
 @click.option("--overwrite", is_flag=True, help="Replace PAGE.html even if it is not an earlier report.")
 @where_it_runs
-def report(
-    out: str, page: str, images: str | None, top: int, overwrite: bool, workers: int | None, scheduler: str | None
-) -> None:
+def report(out: str, page: str, images: str | None, top: int, overwrite: bool, place: Place) -> None:
     """Write one page on a store, which opens offline in any browser."""
     from consensus_dask.cli import display
     from consensus_dask.jobs.clusters import cluster
@@ -68,7 +67,7 @@ def report(
 
     if not page.lower().endswith((".html", ".htm")):
         raise InputError(f"the report is one HTML file: give it a name such as report.html, not {page}")
-    with cluster(workers, scheduler, worthwhile=False):
+    with cluster(place, worthwhile=False):
         write_report(out, page, images, top, overwrite)
     display.say(f"Wrote {page}.")
 

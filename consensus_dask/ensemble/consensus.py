@@ -9,6 +9,7 @@ import pandas as pd
 
 from consensus_dask.core.tables import numbered, totals
 from consensus_dask.core.types import Array, Bools, Floats, Ints
+from consensus_dask.core.words import count
 from consensus_dask.ensemble.coassociation import coassociation
 from consensus_dask.ensemble.counts import Counts, cluster_of_entries, cluster_sizes, count_rows, look_up, pair_votes
 from consensus_dask.ensemble.labels import Groups
@@ -18,7 +19,7 @@ from consensus_dask.errors import InputError
 from consensus_dask.model.agreement import TWO_EXPERTS, expert_scores, share
 from consensus_dask.pictures import figures
 
-SAMPLED, SAMPLED_PIVOTS = 400, 50
+SAMPLED, SAMPLED_CLUSTERS = 400, 50
 
 
 class Sample(NamedTuple):
@@ -90,7 +91,8 @@ class Consensus:
         return figures.clustering(*self.heat_map(), self.clusters, self.experts)
 
     def __repr__(self) -> str:
-        counts = f"{len(self.experts):,} members on {len(self.labels):,} items: {len(self.clusters):,} clusters"
+        members, items = count(len(self.experts), "member"), count(len(self.labels), "item")
+        counts = f"{members} on {items}: {count(len(self.clusters), 'cluster')}"
         tables = [table.round(3).to_string(max_rows=12) for table in (self.clusters, self.experts)]
         return "\n".join([f"Consensus ({self.method}) of {counts}", *tables, *self.remarks()])
 
@@ -123,10 +125,18 @@ def describe(rows: Rows, labels: Ints, k: int, method: str) -> Consensus:
     )
     experts[groups.size[groups.unseen] == len(rows)] = np.nan
     experts["groups"] = groups.counts
-    drawn = np.random.default_rng(0).choice(len(rows), min(len(rows), SAMPLED), replace=False)
-    items = np.union1d(drawn, clusters["pivot"][np.argsort(-clusters["size"], kind="stable")[:SAMPLED_PIVOTS]])
+    items = _to_draw(labels, clusters["size"], clusters["pivot"])
     table, sample = pd.DataFrame(clusters).rename_axis("cluster"), Sample(items, rows.take(items))
     return Consensus(outside_as_noise(labels, k), confidence, experts, table, method, sample=sample)
+
+
+def _to_draw(labels: Ints, sizes: Array, pivots: Array) -> Ints:
+    """Random items of the largest clusters, and their pivots. A map of many more clusters would be a bare diagonal."""
+    largest = np.argsort(-sizes, kind="stable")[:SAMPLED_CLUSTERS]
+    among = np.flatnonzero(np.isin(labels, largest)) if len(largest) < len(sizes) else None
+    total = len(labels if among is None else among)
+    drawn = np.random.default_rng(0).choice(total, min(total, SAMPLED), replace=False)
+    return np.union1d(drawn if among is None else among[drawn], pivots[largest])
 
 
 def _matches(counts: Counts, groups: Groups, k: int) -> Floats:

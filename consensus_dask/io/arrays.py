@@ -1,24 +1,30 @@
-"""Writing NumPy and Dask arrays to Zarr."""
+"""Zarr arrays at a path or URL, from NumPy and Dask."""
 
 from typing import Any
 
 import numpy as np
 import zarr
 
+from consensus_dask.io.urls import settings
 
-def store_arrays(arrays: dict[str, Any], **settings: Any) -> None:
+
+def open_zarr(url: str) -> Any:
+    return zarr.open(url, mode="r", storage_options=settings(url) or None)
+
+
+def create_array(url: str, **form: Any) -> Any:
+    form |= {"zarr_format": 3, "overwrite": True, "storage_options": settings(url) or None}
+    return zarr.create_array(url, **form)
+
+
+def store_arrays(arrays: dict[str, Any], **form: Any) -> None:
     """Dask arrays by URL, which the workers store in one pass, in the first's chunks, so no two tasks share a chunk."""
     import dask.array as da
 
-    settings |= {"chunks": next(iter(arrays.values())).chunksize, "zarr_format": 3, "overwrite": True}
-    stored: Any = [
-        zarr.create_array(url, shape=array.shape, dtype=array.dtype, **settings) for url, array in arrays.items()
-    ]
-    da.store([array.rechunk(settings["chunks"]) for array in arrays.values()], stored, lock=False)
+    chunks = next(iter(arrays.values())).chunksize
+    stored: Any = [create_array(url, shape=a.shape, dtype=a.dtype, chunks=chunks, **form) for url, a in arrays.items()]
+    da.store([array.rechunk(chunks) for array in arrays.values()], stored, lock=False)
 
 
 def store_array(url: str, array: Any) -> None:
-    if isinstance(array, np.ndarray):
-        zarr.create_array(url, data=array, zarr_format=3, overwrite=True)
-    else:
-        store_arrays({url: array})
+    create_array(url, data=array) if isinstance(array, np.ndarray) else store_arrays({url: array})

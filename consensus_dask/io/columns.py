@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from consensus_dask.core.words import listed
 from consensus_dask.ensemble.ids import ENOUGH_ROWS, LOOKED_AT, as_floats, id_columns, is_id_heading
 from consensus_dask.errors import InputError
 
-LISTED, FEW_WORDS, LEAST_COUNTED = 12, 0.1, 8
+FEW_WORDS, LEAST_COUNTED = 0.1, 8
 SUMMARY = re.compile(r"(grand )?totals?:?|sum|mean|average", re.IGNORECASE)
 REMARKS = re.compile(r"(note|remark|comment|description)s?", re.IGNORECASE)
 MISWRITTEN = r"\([\d.,]+\)|[\d.,]+-|#[A-Z/0]+[!?]"  # negative numbers as accountants write them; spreadsheets' errors
@@ -93,7 +94,3 @@ def pick_columns(frame: pd.DataFrame, key: tuple[str, ...], exclude: tuple[str, 
     left_out = places_of(frame, exclude)
     chosen = places_of(frame, key) if key else range(frame.shape[1])
     return frame.iloc[:, [place for place in chosen if place not in left_out]] if key or exclude else frame
-
-
-def listed(names: list[str]) -> str:
-    return ", ".join(names[:LISTED]) + (", ..." if len(names) > LISTED else "") or "none"

@@ -8,7 +8,6 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from consensus_dask.errors import InputError
+from consensus_dask.io import files
 
 DELIMITERS = "\t;,|"  # of those that fit equally well, the first
 HEAD_LINES, MOST_COLUMNS, LONGEST_LINE = 200, 200_000, 2**24
@@ -35,7 +35,7 @@ class Delimited(NamedTuple):
 def read_delimited(url: str, header: bool | None) -> Delimited:
     """With `header` None, the first row is a header unless it looks like the rows below it."""
     try:
-        with fsspec.open(url, "rt", compression="infer", encoding="utf-8-sig") as stream:
+        with files.opened(url, "rt", encoding="utf-8-sig") as stream:
             head = list(islice(stream, HEAD_LINES))
     except UnicodeDecodeError:
         raise InputError("it is not UTF-8 text: save it as CSV in UTF-8") from None
@@ -139,7 +139,7 @@ def _read_columns(url: str, delimiter: str, width: int, skipped: int) -> list[An
         return "skip" if row.text.startswith("#") or not row.text.strip(f" {delimiter}") else "error"
 
     names = list(map(str, range(width)))
-    with fsspec.open(url, "rb", compression="infer") as stream:
+    with files.opened(url, "rb") as stream:
         table = pyarrow.csv.read_csv(
             stream,
             pyarrow.csv.ReadOptions(column_names=names, skip_rows=skipped, block_size=LONGEST_LINE, use_threads=False),

@@ -1,18 +1,19 @@
 """Files by path or fsspec URL."""
 
+import glob
 import hashlib
 import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
-from fsspec.core import url_to_fs
+import fsspec
 
-from consensus_dask.errors import InputError
+from consensus_dask.errors import InputError, Stopped
+from consensus_dask.io.urls import is_outage, settings, system
 
 PARTIAL = ".partial"  # the suffix of a file that is still being written; Zarr uses the same
 
@@ -35,21 +36,9 @@ def reading(url: str) -> Iterator[None]:
         except (InputError, MemoryError):
             raise
         except Exception as error:
+            if is_outage(error):
+                raise Stopped(f"{url} can't be read now: {error}") from error
             raise InputError(f"it can't be read: {error or type(error).__name__}") from error
-
-
-def absolute(path: str | os.PathLike[str]) -> str:
-    """The path in the form that means the same on every worker."""
-    text = os.fspath(path).removeprefix("file://")
-    if "://" not in text:
-        return Path(os.path.abspath(Path(text).expanduser())).as_posix()  # noqa: PTH100 - links must stay as they are
-    if urlsplit(text).password:
-        raise InputError("a URL must not hold a password, since it is recorded in the store: use the environment")
-    return text.rstrip("/")
-
-
-def system(url: str) -> Any:
-    return url_to_fs(url if "://" in url else "/")[0]
 
 
 def children(url: str) -> list[str]:
@@ -57,8 +46,7 @@ def children(url: str) -> list[str]:
     try:
         if "://" not in url:
             return sorted(os.listdir(url or "/"))  # noqa: PTH208 - many times quicker than pathlib or fsspec
-        files, path = url_to_fs(url)
-        entries = {entry.rstrip("/") for entry in files.ls(path, detail=False, refresh=True)} - {path.rstrip("/")}
+        entries = {entry.rstrip("/") for entry in system(url).ls(url, detail=False)} - {_path(url).rstrip("/")}
         return sorted(entry.rpartition("/")[2] for entry in entries)
     except (FileNotFoundError, NotADirectoryError):
         return []
@@ -66,12 +54,41 @@ def children(url: str) -> list[str]:
 
 def within(url: str) -> list[str]:
     """The relative paths of all files in a folder and below it."""
-    files, folder = url_to_fs(url) if "://" in url else (system(url), url)
-    return [path.removeprefix(f"{folder}/") for path in files.find(folder)]
+    return [path.removeprefix(f"{_path(url)}/") for path in system(url).find(url)]
+
+
+def _path(url: str) -> str:
+    return str(fsspec.core.strip_protocol(url))
+
+
+def opened(url: str, mode: str = "rb", **options: Any) -> Any:
+    """A stream, unpacked if the name says so. Unlike in `fsspec.open`, brackets in the name are only text."""
+    compression = fsspec.utils.infer_compression(url)
+    return fsspec.open(url, mode, compression, expand=False, **options, **settings(url))
 
 
 def read(url: str) -> bytes:
-    return bytes(system(url).cat_file(url)) if "://" in url else Path(url).read_bytes()
+    if "://" in url:
+        return bytes(system(url).cat_file(url))
+    with open(url, "rb", buffering=0) as stream:  # noqa: PTH123 - pathlib would double a small file's cost
+        return stream.read()
+
+
+def read_all(urls: list[str]) -> list[bytes | None]:
+    """None for a file that is not there. An object store gets the requests side by side."""
+    if urls and "://" in urls[0]:
+        contents = system(urls[0]).cat_ranges(urls, None, None, on_error="return")
+        if errors := [e for e in contents if isinstance(e, Exception) and not isinstance(e, FileNotFoundError)]:
+            raise errors[0]
+        return [None if isinstance(content, Exception) else content for content in contents]
+    return list(map(_read_if_there, urls))
+
+
+def _read_if_there(path: str) -> bytes | None:
+    try:
+        return read(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def write(url: str, content: bytes) -> None:
@@ -80,25 +97,62 @@ def write(url: str, content: bytes) -> None:
         system(url).pipe_file(url, content)
         return
     partial = Path(f"{url}.{uuid.uuid4().hex}{PARTIAL}")
-    partial.parent.mkdir(parents=True, exist_ok=True)
     try:
+        partial.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(content)
-        partial.replace(url)
+        try:
+            partial.replace(url)
+        except FileNotFoundError:  # a twin of this task took it for a dead one's litter
+            write(url, content)
+    except OSError as error:
+        raise Stopped(f"{url} can't be written: {error.strerror or error}") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_all(contents: dict[str, bytes]) -> None:
+    """In any order. An object store gets the requests side by side."""
+    if "://" in (first := next(iter(contents), "")):
+        system(first).pipe(contents)
+        return
+    for url, content in contents.items():
+        write(url, content)
+
+
+def create(url: str, content: bytes) -> bool:
+    """Write a file unless it exists, and say whether it was written."""
+    if "://" not in url:
+        Path(url).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if "://" in url:
+            system(url).pipe_file(url, content, mode="create")
+        else:
+            with Path(url).open("xb") as stream:
+                stream.write(content)
+    except OSError as error:  # each S3 server words its refusal in its own way
+        if isinstance(error, FileExistsError) or system(url).exists(url):
+            return False
+        raise Stopped(f"{url} can't be written: {error.strerror or error}") from error
+    return True
 
 
 def remove(url: str) -> None:
-    """Remove a file or a folder, if it is there."""
-    if (files := system(url)).exists(url):
-        files.rm(url, recursive=True)
+    """Remove a file or a folder, if it is there. fsspec's own `rm` would read brackets in the name as a pattern."""
+    files = system(url)
+    with suppress(FileNotFoundError):
+        if "://" not in url or not glob.has_magic(url):
+            files.rm(url, recursive=True)
+            return
+        for path in files.find(url):
+            files.rm_file(path)
 
 
 def digest(urls: list[str], about: Any = None) -> str:
     """A text that changes when any of the files does, or `about`."""
     try:
         signatures = [_signature(url) for url in urls]
-    except (FileNotFoundError, PermissionError) as error:
+    except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"{error.filename or error} can't be read: {error.strerror or 'not found'}") from error
     return hashlib.sha256(json.dumps([about, signatures]).encode()).hexdigest()[:32]
 

@@ -16,12 +16,13 @@ from consensus_dask.core.views import Layer
 from consensus_dask.errors import InputError, from_extra
 from consensus_dask.io import files
 from consensus_dask.io.grids import LPS, Grid, ome_grid, tiff_grid
+from consensus_dask.io.urls import system
 
 MOST_PIXELS = 2**31  # for a file that is read whole
 TILED_FROM = 2**25  # pixels; a larger Zarr array is left on disk
 COLOUR = 2**24  # a colour's label is this plus 0xRRGGBB; a grey's is its level
 COCO = ".json"
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
+PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp")
 
 
 class Mask(NamedTuple):
@@ -35,22 +36,30 @@ def suffix_of(url: str) -> str:
     return double[0] if double else name[name.rindex(".") :] if "." in name else ""
 
 
+def stem_of(name: str) -> str:
+    """An image's name without the suffix of a picture or a mask, if it has one."""
+    suffix = suffix_of(name)
+    return name[: -len(suffix)] if suffix in (*PHOTO_SUFFIXES, *READERS) else name
+
+
 def read_file(url: str) -> list[Mask]:
     """The masks in a file. Whatever goes wrong is reported with the file's name."""
     suffix = suffix_of(url)
     if suffix in (".jpg", ".jpeg"):
         raise InputError(f"{url} is a JPEG, and lossy files blur labels: save masks as PNG")
-    if suffix not in READERS and not files.system(url).isdir(url):
+    if suffix not in READERS and not system(url).isdir(url):
         raise InputError(f"{url} is in no format that masks are read from: {', '.join(READERS)}")
     with files.reading(url):
         return READERS.get(suffix, _zarr)(url)
 
 
-def read_photo(url: str) -> Array:
-    from PIL import Image
+def read_photo(url: str, shape: tuple[int, ...]) -> Array:
+    """Turned as viewers show it, unless that no longer fits the masks' shape."""
+    from PIL import Image, ImageOps
 
     with files.reading(url):
-        photo = Image.open(BytesIO(files.read(url)))
+        stored = Image.open(BytesIO(files.read(url)))
+        photo = upright if (upright := ImageOps.exif_transpose(stored)).size[::-1] == shape else stored
         return np.asarray(photo.convert("RGB") if photo.mode in ("P", "LA", "CMYK") else photo)
 
 
@@ -132,7 +141,7 @@ def _itk(url: str) -> list[Mask]:
 
 
 def _npy(url: str) -> list[Mask]:
-    with files.system(url).open(url) as stream:
+    with system(url).open(url) as stream:
         first = npy.read_magic(stream) == (1, 0)
         check_size((npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(stream)[0])
     return [Mask(np.load(BytesIO(files.read(url)), allow_pickle=False))]
@@ -151,7 +160,9 @@ def _bsds(url: str) -> list[Mask]:
 def _zarr(url: str) -> list[Mask]:
     import zarr
 
-    array: Any = zarr.open(url, mode="r")
+    from consensus_dask.io.arrays import open_zarr
+
+    array: Any = open_zarr(url)
     grid = Grid()
     if isinstance(array, zarr.Group):
         attributes: Any = array.attrs.get("ome", array.attrs)

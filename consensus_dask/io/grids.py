@@ -10,11 +10,10 @@ from consensus_dask.errors import InputError
 
 MOST_SHIFT = 0.1  # voxels by which two grids may differ anywhere
 LPS = np.diag([-1.0, -1, 1, 1])  # between ITK's world and NIfTI's, either way
-UNITS = dict.fromkeys(("um", "µm", "μm", r"\u00B5m", "micron", "microns"), "micrometer") | {
-    "nm": "nanometer",
-    "mm": "millimeter",
-    "cm": "centimeter",
-}
+SYMBOLS = {"nanometer": "nm", "micrometer": "µm", "millimeter": "mm", "centimeter": "cm"}
+MILLIMETRES = dict(zip(SYMBOLS, (1e-6, 1e-3, 1, 10), strict=True))
+UNITS = {symbol: unit for unit, symbol in SYMBOLS.items()}
+UNITS |= dict.fromkeys(("um", "μm", r"\u00B5m", "micron", "microns"), "micrometer")
 
 
 class Axis(NamedTuple):
@@ -40,11 +39,28 @@ class Grid(NamedTuple):
             affine, tuple(Axis(size, "millimeter") for size in np.linalg.norm(affine[:3, :ndim], axis=0).tolist())
         )
 
+    def as_affine(self, ndim: int) -> Floats:
+        """For a format that needs one. A size without a unit is taken as it stands."""
+        if self.affine is not None:
+            return self.affine
+        affine = np.eye(4)
+        for place, (scale, unit, origin) in enumerate(self.last_axes(ndim)):
+            affine[place, [place, 3]] = np.multiply((scale, origin), MILLIMETRES.get(str(unit), 1))
+        return affine
+
+    def as_ome_sizes(self, ndim: int) -> dict[str, Any]:
+        """The keys of an OME-TIFF's metadata, or none if no size is known."""
+        sizes: dict[str, Any] = {}
+        for name, (scale, unit, _) in zip("ZYX"[-ndim:], self.last_axes(ndim), strict=True):
+            if unit in MILLIMETRES:
+                sizes |= {f"PhysicalSize{name}": scale, f"PhysicalSize{name}Unit": SYMBOLS[str(unit)]}
+        return sizes
+
     def last_axes(self, ndim: int) -> tuple[Axis, ...]:
         return ((Axis(),) * ndim + self.axes)[-ndim:]
 
 
-def ome_sizes(tiff: Any) -> dict[str, Any]:
+def _ome_sizes(tiff: Any) -> dict[str, Any]:
     """The keys of an OME-TIFF's metadata that give a pixel's size."""
     from tifffile import xml2dict
 
@@ -55,7 +71,7 @@ def ome_sizes(tiff: Any) -> dict[str, Any]:
 
 def tiff_grid(tiff: Any) -> Grid:
     """A plain TIFF's resolution is that of a print, so only OME's and ImageJ's count."""
-    if sizes := ome_sizes(tiff):
+    if sizes := _ome_sizes(tiff):
         axes = [(sizes.get(f"PhysicalSize{a}", 1), sizes.get(f"PhysicalSize{a}Unit", "um")) for a in "ZYX"]
     elif "unit" in (imagej := tiff.imagej_metadata or {}):
         across, down = tiff.pages.first.resolution

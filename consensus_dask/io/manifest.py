@@ -7,6 +7,7 @@ from consensus_dask.errors import InputError
 from consensus_dask.io import files
 from consensus_dask.io.delimited import read_delimited
 from consensus_dask.io.patterns import Match
+from consensus_dask.io.urls import absolute
 
 HEADINGS = {
     "image": ("image", "image_id", "case"),
@@ -27,7 +28,7 @@ def read_manifest(url: str) -> list[Match]:
         found = []
         for row, (image, expert, path) in enumerate(rows, 1):
             if path and not (image and expert):
-                raise InputError(f"row {row:,} has the path {path}, but no {'expert' if image else 'image'}")
+                raise InputError(f"row {row:,} has a path, but no {'expert' if image else 'image'}")
             if path:
                 found.append(
                     Match(_located(path, url.rpartition("/")[0]), normalize("NFKC", image), normalize("NFKC", expert))
@@ -49,4 +50,4 @@ def _place(headings: list[str], role: str) -> int:
 def _located(path: str, folder: str) -> str:
     path = path.replace("\\", "/")
     whole = "://" in path or path.startswith(("/", "~")) or PureWindowsPath(path).is_absolute()
-    return files.absolute(path if whole else f"{folder}/{path.removeprefix('./')}")
+    return absolute(path if whole else f"{folder}/{path.removeprefix('./')}")

@@ -15,12 +15,12 @@ def read_image(image: Image, kind: str | None) -> tuple[Masks, Grid]:
         raise InputError(image.problem)
     masks, grid = read_masks(image, kind)
     if image.superpixels == SLIC:
-        regions, source = superpixels(read_photo(str(image.photo))), str(image.photo)
+        regions, source = superpixels(read_photo(str(image.photo), masks.arrays[0].shape)), str(image.photo)
     elif source := image.superpixels or "":
         regions = read_masks(Image(image.name, (MaskFile("", source),)), kind, grid.affine)[0].arrays[0]
     else:
         return masks, grid
-    return Masks([*masks.arrays, regions], [*masks.sources, source], masks.experts), grid
+    return Masks([*masks.arrays, regions], [*masks.sources, source], masks.experts, masks.numbered), grid
 
 
 def read_masks(image: Image, kind: str | None, affine: Floats | None = None) -> tuple[Masks, Grid]:
@@ -41,7 +41,7 @@ def read_masks(image: Image, kind: str | None, affine: Floats | None = None) -> 
             experts.append(len(experts) if expert is None else expert)
     if arrays[0].ndim < 2:
         raise InputError(f"{sources[0]} has shape {arrays[0].shape}, but a mask must be 2D or 3D")
-    return Masks(arrays, sources, experts), grid
+    return Masks(arrays, sources, experts, numbered=suffix_of(sources[0]) == COCO), grid
 
 
 def _read(url: str, image: str, expert: str | None, kind: str | None) -> list[Mask]:

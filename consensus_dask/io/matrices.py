@@ -6,18 +6,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import fsspec
 import numpy as np
 import pandas as pd
 from scipy import io as scipy_io
 from scipy import sparse
 
 from consensus_dask.core.types import is_sparse
+from consensus_dask.core.words import listed
 from consensus_dask.ensemble.ids import without_ids
 from consensus_dask.errors import InputError, from_extra
 from consensus_dask.io import files
-from consensus_dask.io.columns import check_typed, id_places, listed, pick_columns, places_of, remark_places
+from consensus_dask.io.columns import check_typed, id_places, pick_columns, places_of, remark_places
 from consensus_dask.io.formats import suffix_of
+from consensus_dask.io.urls import settings, system
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class OnDisk:
 def read_matrix(source: Source) -> Matrix:
     url = source.source
     suffix = suffix_of(url.removesuffix(".gz"))
-    if suffix not in READERS and not files.system(url).isdir(url):
+    if suffix not in READERS and not system(url).isdir(url):
         raise InputError(f"{url} is in no format that tables are read from: {', '.join(READERS)}")
     with files.reading(url):
         matrix = READERS.get(suffix, _zarr)(source)
@@ -81,11 +82,13 @@ def _delimited(source: Source) -> Matrix:
 
 
 def _parquet(source: Source) -> Matrix:
-    if not files.system(source.source).isdir(source.source):
-        return _from_frame(source, pd.read_parquet(source.source))
+    if not system(source.source).isdir(source.source):
+        return _from_frame(source, pd.read_parquet(source.source, storage_options=settings(source.source) or None))
     from dask.dataframe import read_parquet  # unlike pandas, it takes part 2 before part 10
 
-    return _from_frame(source, read_parquet(source.source).compute(scheduler="threads"))
+    return _from_frame(
+        source, read_parquet(source.source, storage_options=settings(source.source)).compute(scheduler="threads")
+    )
 
 
 def _from_frame(source: Source, frame: pd.DataFrame, text: pd.DataFrame | None = None) -> Matrix:
@@ -133,12 +136,12 @@ def _mapped(path: str) -> Iterator[Any]:
 def _npy(source: Source) -> Matrix:
     if "://" not in source.source:
         return _whole(source, OnDisk.of(partial(_mapped, source.source)))
-    with fsspec.open(source.source) as stream:
+    with files.opened(source.source) as stream:
         return _whole(source, np.load(stream, allow_pickle=False))
 
 
 def _npz(source: Source) -> Matrix:
-    with fsspec.open(source.source) as stream:
+    with files.opened(source.source) as stream:
         arrays = np.load(stream, allow_pickle=False)
         if "format" not in arrays or "shape" not in arrays:
             return _pick(source, dict(arrays))
@@ -147,12 +150,12 @@ def _npz(source: Source) -> Matrix:
 
 
 def _mtx(source: Source) -> Matrix:
-    with fsspec.open(source.source, compression="infer") as stream:
+    with files.opened(source.source) as stream:
         return _whole(source, scipy_io.mmread(stream))
 
 
 def _mat(source: Source) -> Matrix:
-    with fsspec.open(source.source) as stream:
+    with files.opened(source.source) as stream:
         if scipy_io.matlab.matfile_version(stream)[0] > 1:
             raise InputError("it has MATLAB's format 7.3: save it with -v7")
         return _pick(source, {name: array for name, array in scipy_io.loadmat(stream).items() if name[0] != "_"})
@@ -161,7 +164,9 @@ def _mat(source: Source) -> Matrix:
 def _zarr(source: Source) -> Matrix:
     import zarr
 
-    node = zarr.open(source.source, mode="r")
+    from consensus_dask.io.arrays import open_zarr
+
+    node = open_zarr(source.source)
     if isinstance(node, zarr.Array):
         return _whole(source, node)
     if node.attrs.get("encoding-type") == "anndata":
@@ -173,13 +178,13 @@ def _zarr(source: Source) -> Matrix:
 def _element(url: str, path: str) -> Iterator[Any]:
     """A part of an AnnData file, unread."""
     if suffix_of(url) != ".h5ad":
-        import zarr
+        from consensus_dask.io.arrays import open_zarr
 
-        yield zarr.open_group(url, mode="r")[path] if path != "/" else zarr.open_group(url, mode="r")
+        yield open_zarr(url)[path] if path != "/" else open_zarr(url)
         return
     import h5py
 
-    with fsspec.open(url) as stream, h5py.File(stream, "r") as root:
+    with files.opened(url) as stream, h5py.File(stream, "r") as root:
         yield root[path]
 
 

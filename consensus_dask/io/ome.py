@@ -12,8 +12,8 @@ from zarr.codecs import BytesCodec, ZstdCodec
 
 from consensus_dask.core.types import Array
 from consensus_dask.io import files
-from consensus_dask.io.arrays import store_arrays
-from consensus_dask.io.grids import Grid
+from consensus_dask.io.arrays import open_zarr, store_arrays
+from consensus_dask.io.grids import Grid, ome_grid
 from consensus_dask.segmentation.fusion import Fusion
 
 SMALLEST_LEVEL, SHORTEST_HALVED = 1024, 64  # halve until no axis is longer than the first; leave the short axes
@@ -80,12 +80,17 @@ def _stored(url: str, images: dict[str, Any]) -> Any:
 
     name, first = next(iter(images.items()))
     store_arrays({f"{url}/{name}": image for name, image in images.items()}, **_settings(first.ndim))
-    return da.from_array(zarr.open_array(f"{url}/{name}", mode="r"), [2 * n for n in first.chunksize], name=False)
+    return da.from_array(open_zarr(f"{url}/{name}"), [2 * n for n in first.chunksize], name=False)
 
 
 def is_group(url: str) -> bool:
     with files.reading(url):
-        return isinstance(zarr.open(url, mode="r"), zarr.Group)
+        return isinstance(open_zarr(url), zarr.Group)
+
+
+def stored_grid(image: str, affine: Any) -> Grid:
+    multiscale = json.loads(files.read(f"{image}/zarr.json"))["attributes"]["ome"]["multiscales"][0]
+    return ome_grid(multiscale)._replace(affine=affine and np.array(affine))
 
 
 def copy_labels(image: str, url: str) -> None:

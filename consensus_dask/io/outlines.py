@@ -16,6 +16,7 @@ class Outline(NamedTuple):
     id: Any
     category: Any
     shape: Any
+    crowd: int = 0
 
 
 def painted(outlines: list[Outline], labels: list[int], shape: tuple[int, int]) -> Array:

@@ -1,28 +1,34 @@
 """A corpus's results: writing one image's, and reading them all."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from operator import itemgetter
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import zarr
 
+from consensus_dask.core.words import count
 from consensus_dask.errors import InputError
-from consensus_dask.io import files, ome
+from consensus_dask.io import ome
+from consensus_dask.io.arrays import open_zarr
 from consensus_dask.io.corpus import Image, MaskFile, Pathlike
 from consensus_dask.io.formats import TILED_FROM
 from consensus_dask.io.grids import Grid
 from consensus_dask.io.masks import read_masks
 from consensus_dask.io.store import Record, Store
+from consensus_dask.io.tallies import Overview, Tables, mean_scores
+from consensus_dask.io.urls import absolute
 from consensus_dask.pictures import figures
 from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.segmentation.image import Masks
 
+PART = 5_000  # records
 
-def save_fusion(store: Store, image: Image, stamp: str, fusion: Fusion, grid: Grid) -> None:
+
+def save_fusion(store: Store, image: Image, stamp: str, fusion: Fusion, grid: Grid, vouch: Callable[[], None]) -> None:
+    """`vouch` raises unless the work may be stored. If a twin of this task was quicker, its result stays."""
     scores = [[None if math.isnan(x) else x for x in column] for column in fusion.experts.to_numpy().T.tolist()]
     record = _inputs(image) | {
         "stamp": stamp,
@@ -33,12 +39,15 @@ def save_fusion(store: Store, image: Image, stamp: str, fusion: Fusion, grid: Gr
         "classes": None if fusion.classes is None else fusion.classes.tolist(),
         **{field: getattr(fusion, field) for field in ("dispute", "optimal", "gap", "converged")},
     }
-    if isinstance(fusion.labels, np.ndarray):
-        contents = ome.encoded(fusion)
-        store.reopen(image.name, keep=contents)
-    else:
-        store.reopen(image.name)
+    whole = isinstance(fusion.labels, np.ndarray)
+    contents = ome.encoded(fusion) if whole else {}
+    vouch()
+    if store.has(image.name, stamp):
+        return
+    store.reopen(image.name, keep=contents)
+    if not whole:
         contents = ome.write_tiles(store.folder(image.name), fusion)
+        vouch()
     store.commit(record, contents, ome.metadata(image.name, fusion.labels.shape, grid))
 
 
@@ -99,7 +108,7 @@ class Results(Mapping[str, Fusion]):
             stored_array(f"{folder}/0").view(record["dtype"]),
             stored_array(f"{folder}/confidence"),
             scores,
-            **{option: self.options[option] for option in ("kind", "method", "background")},
+            **{option: self.options[option] for option in ("kind", "method", "background", "ignore")},
             **{field: record[field] for field in ("dispute", "gap", "converged")},
             classes=None if classes is None else np.array(classes, np.int64),
             confusion=None if classes is None else stored_array(f"{folder}/confusion"),
@@ -116,21 +125,19 @@ class Results(Mapping[str, Fusion]):
 
     def __repr__(self) -> str:
         state = "" if self.finished else ", unfinished"
-        counts = f"{len(self):,} images by {self.options['method']}, {len(self.failures):,} failed"
+        counts = f"{count(len(self), 'image')} by {self.options['method']}, {len(self.failures):,} failed"
         tables = [self.experts.round(3).to_string(max_rows=12), self.images.head(5).round(3).to_string()] * bool(self)
         return "\n\n".join([f"Results in {self.store.url}: {counts}{state}", *tables])
 
-    @cached_property
+    @property
     def images(self) -> pd.DataFrame:
         """A row an image, most disputed first: `dispute`, its number of `experts`, `optimal`, `gap` and `converged`."""
-        table = pd.DataFrame(self._scan.images, columns=["image", "dispute", "experts", "optimal", "gap", "converged"])
-        return table.sort_values(["dispute", "image"], ascending=[False, True]).set_index("image")
+        return self._scan[0].images
 
-    @cached_property
+    @property
     def scores(self) -> pd.DataFrame:
         """Every image's table of experts, one below the other."""
-        rows, columns = self._scan.scores, self._scan.columns
-        return pd.DataFrame(rows, columns=["image", "expert", *columns]).set_index(["image", "expert"]).astype(float)
+        return self._scan[0].scores
 
     @cached_property
     def experts(self) -> pd.DataFrame:
@@ -138,21 +145,17 @@ class Results(Mapping[str, Fusion]):
 
         An image with one expert says nothing of that expert, and is left out of the means.
         """
-        if not self.pooled:
-            return self.scores
-        scores = self.scores.dropna()
-        compared, counts = scores.groupby("image").transform("size") > 1, scores.groupby("expert").size()
-        return scores[compared].groupby("expert").mean().reindex(counts.index).assign(images=counts)
+        return mean_scores(self._scan[0].sums()) if self.pooled else self.scores
 
     @property
     def failures(self) -> dict[str, str]:
         """The cause for each image that failed."""
-        return self._scan.failures
+        return self._scan[0].failures
 
     @property
     def inputs(self) -> dict[str, Image]:
         """The files of each image, finished or failed."""
-        return self._scan.inputs
+        return self._scan[1]
 
     def plot(self) -> Any:
         """A matplotlib figure of the experts' reliability and fineness, and of how disputed the images are."""
@@ -163,36 +166,26 @@ class Results(Mapping[str, Fusion]):
         return record if record and record["name"] == name else None
 
     @cached_property
-    def _scan(self) -> "_Scan":
-        scan = _Scan([], [], [], {}, {})
-        for record in self.store.records():
-            if (name := record["name"]) in self._left_out:
-                continue
-            scan.inputs[name] = image_of(record)
-            if "error" in record:
-                scan.failures[name] = record["error"]
-                continue
-            experts, scan.columns[:] = record["experts"], record["scores"]
-            scan.images.append(
-                (name, record["dispute"], len(experts), *itemgetter("optimal", "gap", "converged")(record))
-            )
-            scan.scores.extend((name, *row) for row in zip(experts, *record["scores"].values(), strict=True))
-        return scan
+    def _scan(self) -> tuple[Tables, dict[str, Image]]:
+        inputs: dict[str, Image] = {}
+
+        def noted(record: Record) -> Record:
+            inputs[record["name"]] = image_of(record)
+            return record
+
+        return Tables.of(map(noted, self.store.records(self._left_out))), inputs
 
 
-class _Scan(NamedTuple):
-    """What one pass over the records gathers."""
-
-    images: list[Any]
-    scores: list[Any]
-    columns: list[str]
-    failures: dict[str, str]
-    inputs: dict[str, Image]
+def overview_of(results: Results) -> Overview:
+    overview, records = Overview(results.pooled), results.store.records(results.header["left_out"])
+    while part := list(islice(records, PART)):
+        overview.add(Tables.of(part))
+    return overview
 
 
 def stored_array(url: str) -> Any:
     """A NumPy array, or a Dask array where it is large."""
-    array = zarr.open_array(url, mode="r")
+    array = open_zarr(url)
     if math.prod(array.shape) <= TILED_FROM:
         return array[...]
     import dask.array as da
@@ -205,7 +198,7 @@ def open_results(out: Pathlike) -> Any:
 
     An image too large for memory comes as Dask arrays.
     """
-    store = Store(files.absolute(out))
+    store = Store(absolute(out))
     header = store.begun()
     if header["job"] == "fuse":
         return Results(store)

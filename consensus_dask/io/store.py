@@ -1,22 +1,22 @@
 """The store's layout, and the order of writes that lets a run die at any moment. docs/store.md describes both."""
 
 import json
-import os
 import re
-import sys
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
+from itertools import islice
 from typing import Any
 
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
+from consensus_dask.io.lease import LOCK, PULSE
+from consensus_dask.io.urls import system
 
 FORMAT = 1
 OURS = "consensus_dask"  # the attribute under which a group holds our header or record
 UNSAFE = re.compile(r"[^\w .+-]|^[._ ]|[. ]$|\.(?=json$)")
+RECORDS_AT_ONCE = 512
 HALF_WRITTEN = re.compile(rf"zarr\.json\.\w+{re.escape(files.PARTIAL)}")
 PARTS = ("images", "labels", "confidence", "ids", "clusters", "sample", "coassociation")
 ELSEWHERE = "Choose another output, or replace its results with --overwrite."
@@ -45,26 +45,30 @@ class Store:
         """The header, for one who wants to read results."""
         header = self.header()
         if header is None:
-            exists = files.system(self.url).exists(self.url)
+            exists = system(self.url).exists(self.url)
             raise InputError(f"{self.url} {'is not a store that consensus-dask wrote' if exists else 'does not exist'}")
         if "options" not in header:
             raise InputError(f"{self.url} holds no results: a run was stopped as it began, so start it again")
         return header
 
-    def claim(self, job: str, inputs: Iterable[str], overwrite: bool) -> Record | None:
+    def claim(self, job: str, overwrite: bool) -> Record | None:
         """Check that a job may write here, and return the header of the run that it continues, if any."""
         header = self.header()
         # A run that died at once leaves only its first write.
-        litter = all(map(HALF_WRITTEN.fullmatch, files.children(self.url)))
-        if header is None and (not litter or files.system(self.url).isfile(self.url)):
+        litter = all(
+            HALF_WRITTEN.fullmatch(name) or name.startswith((LOCK, PULSE)) for name in files.children(self.url)
+        )
+        if header is None and (not litter or system(self.url).isfile(self.url)):
             raise InputError(f"{self.url} exists and is not a consensus-dask store, so it is left as it is")
-        if inside := next((url for url in inputs if f"{url}/".startswith(f"{self.url}/")), None):
-            raise InputError(f"the input {inside} lies inside the store {self.url}: choose another output")
         if header is None or "options" not in header or overwrite:
             return None
         if header["job"] != job:
             raise InputError(f"{self.url} holds the results of {header['job']}, not of {job}. {ELSEWHERE}")
         return header
+
+    def check_apart(self, inputs: Iterable[str]) -> None:
+        if inside := next((url for url in inputs if f"{url}/".startswith(f"{self.url}/")), None):
+            raise InputError(f"the input {inside} lies inside the store {self.url}: choose another output")
 
     def check_same(self, before: Record | None, now: Record, apart_from: Collection[str] = ()) -> None:
         old, new = ((header or now)["inputs"] | (header or now)["options"] for header in (before, now))
@@ -93,41 +97,18 @@ class Store:
         """An image's record. It is written last, so an image that has one is whole."""
         return _read(self.folder(name))
 
-    def records(self) -> Iterator[Record]:
-        for key in files.children(f"{self.url}/images"):
-            if (record := _read(f"{self.url}/images/{key}")) is not None:
-                yield record
+    def has(self, name: str, stamp: str) -> bool:
+        """Whether an image is finished, from these very inputs."""
+        return bool((self.record(name) or {}).get("stamp") == stamp)
 
-    def others(self, names: Iterable[str]) -> list[str]:
-        """The images in the store that are not among these."""
-        folders = {f"{self.url}/images/{key}" for key in files.children(f"{self.url}/images")}
-        return [
-            record["name"] for folder in sorted(folders - set(map(self.folder, names))) if (record := _read(folder))
-        ]
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep a second run off a store on a file system. The lock goes with the process, however that ends."""
-        if "://" in self.url or sys.platform == "win32":
-            yield
-            return
-        import fcntl
-
-        Path(self.url).mkdir(parents=True, exist_ok=True)
-        folder = os.open(self.url, os.O_RDONLY)
-        try:
-            with suppress(OSError):  # some network file systems have no locks
-                try:
-                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise InputError(f"another run is writing to {self.url}") from None
-            try:
-                yield
-            finally:
-                with suppress(OSError):
-                    Path(self.url).rmdir()  # only if the run ended before it wrote anything
-        finally:
-            os.close(folder)
+    def records(self, apart_from: Iterable[str] = ()) -> Iterator[Record]:
+        """Those of all images but the named ones."""
+        keys = dict.fromkeys(files.children(f"{self.url}/images"))
+        for name in apart_from:
+            keys.pop(self.folder(name).rpartition("/")[2], None)
+        waiting = iter(keys)
+        while some := [f"{self.url}/images/{key}/zarr.json" for key in islice(waiting, RECORDS_AT_ONCE)]:
+            yield from filter(None, map(_parsed, files.read_all(some)))
 
     def reopen(self, name: str, keep: Collection[str] = ()) -> None:
         """Remove an image's record and then its files.
@@ -141,15 +122,18 @@ class Store:
     def commit(self, record: Record, contents: dict[str, bytes], ome: Record | None = None) -> None:
         """Write an image's files and then its record."""
         folder = self.folder(record["name"])
-        for key, content in contents.items():
-            files.write(f"{folder}/{key}", content)
+        files.write_all({f"{folder}/{key}": content for key, content in contents.items()})
         _write(folder, {OURS: record} | ({"ome": ome} if ome else {}))
 
 
 def _read(group: str) -> Record | None:
+    return _parsed(*files.read_all([f"{group}/zarr.json"]))
+
+
+def _parsed(content: bytes | None) -> Record | None:
     try:
-        record: Record = json.loads(files.read(f"{group}/zarr.json"))["attributes"][OURS]
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        record: Record = json.loads(content or "")["attributes"][OURS]
+    except (ValueError, KeyError, TypeError):
         return None
     return record
 

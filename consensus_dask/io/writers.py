@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from consensus_dask.core.types import Array, Floats
+from consensus_dask.core.types import Array
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
-from consensus_dask.io.formats import COLOUR, open_nifti, simple_itk
-from consensus_dask.io.grids import LPS, ome_sizes
+from consensus_dask.io.formats import COLOUR, open_nifti, read_file, simple_itk
+from consensus_dask.io.grids import LPS, Grid
 
 
 class Output(NamedTuple):
@@ -22,7 +22,7 @@ class Output(NamedTuple):
     labels: Array
     suffix: str
     classes: bool
-    affine: Floats | None
+    grid: Grid
     like: str | None
 
     def fitted(self, *types: Any) -> Array:
@@ -33,7 +33,7 @@ class Output(NamedTuple):
                 return self.labels.astype(dtype)
         raise InputError(f"its labels, from {lowest} to {highest}, don't fit in {self.suffix}: choose another --format")
 
-    def colours(self) -> Array | None:
+    def colours(self, clear: bool = False) -> Array | None:
         """The pixels of labels that were read from colours. Black is a label only on a transparent ground."""
         if not (self.classes and self.labels.min() >= 0 and COLOUR <= self.labels.max() < 2 * COLOUR):
             return None
@@ -41,7 +41,9 @@ class Output(NamedTuple):
         if ((labels > 255) & (labels < COLOUR)).any():
             return None
         planes = [np.where(labels < COLOUR, labels, labels >> shift & 255) for shift in (16, 8, 0)]
-        return np.stack(planes + [255 * (labels > 0)] * bool((labels == COLOUR).any()), axis=-1).astype(np.uint8)
+        return np.stack(planes + [255 * (labels > 0)] * bool(clear or (labels == COLOUR).any()), axis=-1).astype(
+            np.uint8
+        )
 
 
 WIDENING = (np.uint8, np.uint16, np.int32, np.int64, np.uint64)
@@ -54,7 +56,7 @@ def _png(output: Output) -> bytes:
     if output.labels.ndim != 2:
         raise InputError("it is a volume, which PNG can't hold: choose another --format")
     like = PngImageFile(BytesIO(files.read(output.like))) if output.like else None
-    pixels = output.colours()
+    pixels = output.colours(clear=like is not None and like.mode == "RGBA" and like.getchannel("A").histogram()[0] > 0)
     if pixels is None:
         pixels = output.fitted(np.uint16 if like and like.mode == "I;16" else np.uint8, np.uint16)
     image, kept = Image.fromarray(pixels), ["dpi"]
@@ -68,10 +70,10 @@ def _png(output: Output) -> bytes:
 def _tiff(output: Output) -> bytes:
     import tifffile
 
-    look, dtype, palette, sizes, imagej = dict[str, Any](), None, None, {}, {}
+    look, dtype, palette, imagej = dict[str, Any](), None, None, {}
     if output.like:
         with tifffile.TiffFile(BytesIO(files.read(output.like))) as tiff:
-            page, sizes, imagej = tiff.pages.first, ome_sizes(tiff), tiff.imagej_metadata or {}
+            page, imagej = tiff.pages.first, tiff.imagej_metadata or {}
             dtype, palette = page.dtype, page.colormap
             look = {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
     colours = output.colours()
@@ -79,10 +81,12 @@ def _tiff(output: Output) -> bytes:
     look["photometric"] = "minisblack" if colours is None else "rgb"
     if colours is None and palette is not None and pixels.dtype == dtype:
         look |= {"photometric": "palette", "colormap": palette}
-    if spacing := sizes or {key: imagej[key] for key in ("spacing", "unit") if key in imagej}:
-        flavour = "ome" if sizes else "imagej"
-        look[flavour] = bool(sizes) or pixels.dtype in (np.uint8, np.uint16)
-        look["metadata"] = spacing | {"axes": "ZYX"[-output.labels.ndim :] + "S" * (colours is not None)}
+    axes = {"axes": "ZYX"[-output.labels.ndim :] + "S" * (colours is not None)}
+    spacing = {key: imagej[key] for key in ("spacing", "unit") if key in imagej}
+    if spacing and pixels.dtype in (np.uint8, np.uint16):  # ImageJ has no wider whole numbers
+        look |= {"imagej": True, "metadata": spacing | axes}
+    elif sizes := output.grid.as_ome_sizes(output.labels.ndim):
+        look |= {"ome": True, "metadata": sizes | axes}
     tifffile.imwrite(content := BytesIO(), pixels, compression="zlib", **look)
     return content.getvalue()
 
@@ -92,21 +96,21 @@ def _nifti(output: Output) -> bytes:
 
     like = open_nifti(output.like)[0] if output.like else None
     voxels = output.fitted(like.get_data_dtype() if like else np.uint8, *WIDENING)
-    affine = np.eye(4) if output.affine is None else output.affine
+    affine = output.grid.as_affine(voxels.ndim)
     kind: Any = type(like) if like else nibabel.Nifti1Image
     content: bytes = kind(voxels, affine, like.header if like else None, dtype=voxels.dtype).to_bytes()
     return gzip.compress(content, 3, mtime=0) if output.suffix.endswith(".gz") else content
 
 
 def _itk(output: Output) -> bytes:
-    itk, axes = simple_itk(), output.labels.ndim
-    image = itk.GetImageFromArray(output.fitted(*WIDENING).T, isVector=False)
-    if output.affine is not None:
-        affine = LPS @ output.affine
-        spacing = np.linalg.norm(affine[:axes, :axes], axis=0)
-        image.SetSpacing(spacing.tolist())
-        image.SetDirection((affine[:axes, :axes] / spacing).ravel().tolist())
-        image.SetOrigin(affine[:axes, 3].tolist())
+    itk, affine = simple_itk(), LPS @ output.grid.as_affine(output.labels.ndim)
+    voxels = output.fitted(*(mask.array.dtype for mask in read_file(output.like)) if output.like else (), *WIDENING)
+    voxels = np.atleast_3d(voxels) if affine[2, :2].any() else voxels  # a slice that is not axial needs a third axis
+    image, axes = itk.GetImageFromArray(voxels.T, isVector=False), voxels.ndim
+    spacing = np.linalg.norm(affine[:axes, :axes], axis=0)
+    image.SetSpacing(spacing.tolist())
+    image.SetDirection((affine[:axes, :axes] / spacing).ravel().tolist())
+    image.SetOrigin(affine[:axes, 3].tolist())
     with TemporaryDirectory() as folder:
         itk.WriteImage(image, path := f"{folder}/mask{output.suffix}", useCompression=True)
         return Path(path).read_bytes()

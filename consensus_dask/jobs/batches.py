@@ -1,10 +1,11 @@
 """A function over many images, in batches on the workers, with a bounded number of tasks in flight."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
+from consensus_dask.jobs.crew import vet
 from consensus_dask.jobs.spread import current_client
 
 Item = TypeVar("Item")
@@ -22,20 +23,21 @@ def in_batches(function: Callable[[Item], Any], items: Sequence[Item]) -> Iterat
         yield from ((item, function(item)) for item in items)
         return
     suspects: list[Item] = []
-    yield from _run(client, function, deque(items), suspects)
+    yield from _run(client, function, items, suspects)
     # Dask blames every task that a dying worker held, so each suspect gets a last run with no other beside it.
     for item in suspects:
         guilty: list[Item] = []
-        yield from _run(client, function, deque([item]), guilty)
+        yield from _run(client, function, [item], guilty)
         yield from ((item, WorkerDied()) for item in guilty)
 
 
 def _run(
-    client: Any, function: Callable[[Item], Any], waiting: deque[Item], suspects: list[Item]
+    client: Any, function: Callable[[Item], Any], items: Sequence[Item], suspects: list[Item]
 ) -> Iterator[tuple[Item, Any]]:
     from distributed import KilledWorker, as_completed
 
     running, batches = as_completed(loop=client.loop), dict[Any, list[Item]]()
+    waiting, left = iter(items), len(items)
 
     def submit(batch: list[Item]) -> None:
         future = client.submit(partial(_each, function, batch), pure=False)
@@ -43,14 +45,15 @@ def _run(
         running.add(future)
 
     try:
-        while waiting or batches:
+        while left or batches:
             room = max(TASKS_PER_THREAD * sum(client.nthreads().values()), LEAST_IN_FLIGHT)
-            while waiting and len(batches) < room:
-                size = min(
-                    len(waiting) // (2 * room) + 1, LARGEST_BATCH
-                )  # smaller towards the end, so all finish together
-                submit([waiting.popleft() for _ in range(size)])
-            for future in running.next_batch():
+            while left and len(batches) < room:
+                size = min(left // (2 * room) + 1, LARGEST_BATCH)  # smaller towards the end, so all finish together
+                submit(list(islice(waiting, size)))
+                left -= size
+            done = running.next_batch()
+            vet()
+            for future in done:
                 batch = batches.pop(future)
                 try:
                     yield from zip(batch, future.result(), strict=True)

@@ -1,10 +1,16 @@
 """The cluster that a command runs on."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
-from consensus_dask.errors import InputError
+from consensus_dask.core.words import count
+from consensus_dask.errors import InputError, Stopped
+from consensus_dask.options import QUEUED_WORKERS, Place
 
 SETTINGS = {
     "distributed.admin.large-graph-warning-threshold": "1GB",  # a tile's task carries its share of the answer
@@ -15,42 +21,92 @@ SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
 }
+FIRST_WORD, SCHEDULER_WAIT = 15, 600  # seconds without workers before a message; and for an operator's scheduler
+log = logging.getLogger(__name__)
 
 
 @contextmanager
-def cluster(workers: int | None, scheduler: str | None, worthwhile: bool = True) -> Iterator[str]:
-    """Make a client current, on the given scheduler or on new local workers, and say where it runs.
-
-    A job that is not worth the workers' start runs in threads, unless they are asked for.
-    """
+def cluster(place: Place, worthwhile: bool = True) -> Iterator[str]:
+    """Make a client current, and say where it runs. A job that is not worth local workers' start gets none unasked."""
     import dask
-    from dask.system import CPU_COUNT
 
-    if not (worthwhile or workers or scheduler):
+    inherited = None if any(place) else dask.config.get("scheduler-address", None)
+    if not (worthwhile or any(place) or inherited):
         yield "in this process"
         return
-    from distributed import Client, LocalCluster
+    from distributed import Client, KilledWorker
+    from distributed.comm.core import CommClosedError
 
-    if scheduler is not None:
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(SETTINGS))
+        news: Callable[[], str] = str
+        if address := place.scheduler or inherited:
+            client, where = _joined(address, patient=bool(inherited)), f"on the scheduler at {address}"
+        elif place.cluster:
+            from consensus_dask.jobs.queues import queue_cluster
+
+            workers = place.workers or QUEUED_WORKERS
+            jobs, news = stack.enter_context(queue_cluster(place.cluster, workers, SETTINGS))
+            client, where = Client(jobs), "on " + count(workers, f"{place.cluster} worker")
+        else:
+            local = stack.enter_context(_local(place.workers))
+            client, where = Client(local), "on " + count(len(local.workers), "local worker")
+        stack.enter_context(client)
+        stack.callback((ended := threading.Event()).set)
+        threading.Thread(target=_watch, args=(client, news, ended), daemon=True).start()
+        scheduler = client.scheduler.address
         try:
-            client = Client(scheduler)
-        except (OSError, ValueError) as error:
-            raise InputError(f"no Dask scheduler answers at {scheduler}: {error}") from None
-        with client, dask.config.set(SETTINGS):
-            yield f"on the scheduler at {scheduler}" + ("" if client.nthreads() else ", as soon as it has workers")
-        return
-    count = workers or CPU_COUNT
-    with (
-        dask.config.set(SETTINGS),
-        LocalCluster(
-            n_workers=count,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.CRITICAL,
-        ) as local,
-        Client(local),
-    ):
-        yield f"on {count} local worker{'s' * (count > 1)}"
+            yield where
+        except KilledWorker as error:
+            raise Stopped("a task killed its worker each time, perhaps for lack of memory") from error
+        except Exception as error:
+            if (
+                isinstance(error, CancelledError | CommClosedError)
+                or scheduler in str(error)
+                or client.status != "running"
+            ):
+                raise Stopped(f"the scheduler was lost ({scheduler})") from error
+            raise
+
+
+def _joined(address: str, patient: bool) -> Any:
+    """Kubernetes starts a job's pod before its scheduler is up."""
+    from distributed import Client
+
+    deadline = time.monotonic() + patient * SCHEDULER_WAIT
+    while True:
+        try:
+            return Client(address)
+        except (OSError, ValueError, TypeError) as error:
+            if time.monotonic() > deadline or not isinstance(error, OSError):
+                raise InputError(f"no Dask scheduler answers at {address}: {error}") from None
+            log.warning("Waiting for the scheduler at %s.", address)
+            time.sleep(1)
+
+
+def _local(workers: int | None) -> Any:
+    from dask.system import CPU_COUNT
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=workers or CPU_COUNT,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],  # Ctrl-C is for the command to answer
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _watch(client: Any, news: Callable[[], str], ended: threading.Event) -> None:
+    """Say so, ever more rarely, while there is no worker."""
+    since, due = time.monotonic(), FIRST_WORD
+    while not ended.wait(1):
+        with suppress(Exception):  # if the scheduler is gone, the run says so
+            if client.nthreads():
+                since, due = time.monotonic(), FIRST_WORD
+            elif (waited := time.monotonic() - since) >= due:
+                log.warning("No worker for %.0f s; still waiting, and Ctrl-C stops. %s", waited, news())
+                due += min(due, 600)

@@ -2,21 +2,25 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from consensus_dask.errors import InputError
-from consensus_dask.io import files
-from consensus_dask.io.coco import categories_of
+from consensus_dask.io.coco import check_categories
 from consensus_dask.io.corpus import SLIC, Image, Inputs, Pathlike, coco_files, find_corpus
+from consensus_dask.io.lease import Lease, leased
 from consensus_dask.io.masks import read_image
 from consensus_dask.io.results import Results, save_failure, save_fusion
 from consensus_dask.io.store import Record, Store, recorded
-from consensus_dask.jobs.images import Failure, Progress, for_each_image, ready
+from consensus_dask.io.urls import absolute
+from consensus_dask.jobs.crew import needing, vouch
+from consensus_dask.jobs.images import Failure, Progress, for_each_image, ready, some_files
 from consensus_dask.jobs.spread import on_workers
 from consensus_dask.options import Options
 from consensus_dask.segmentation.image import Clues, find_clues, fuse_masks, settle_kind
@@ -61,26 +65,40 @@ def fuse_corpus(
     """
     options = Options(kind, method, prior, background, ignore, time_limit)
     job = CorpusJob(Inputs.of(source, superpixels, images, exclude), out, options, slots, overwrite)
-    job.run(progress)
-    results = Results(job.store)
-    for name, cause in list(results.failures.items())[:1]:
-        warnings.warn(f"{len(results.failures)} images failed (see .failures); {name}: {cause}", stacklevel=2)
-    return results
+    with job.holding():
+        job.settle_kind()
+        failed = job.run(progress)["failed"]
+    if failed:
+        warnings.warn(f"{failed} images failed (see .failures); {job.failure}", stacklevel=2)
+    return Results(job.store)
 
 
 class CorpusJob:
     """Making one finds the inputs and checks the store, but reads no pixels and writes nothing."""
 
     def __init__(self, inputs: Inputs, out: Pathlike, options: Options, slots: bool, overwrite: bool) -> None:
-        self.inputs, self.store = inputs, Store(files.absolute(out))
+        self.inputs, self.store = inputs, Store(absolute(out))
         self.options, self.reason = options.checked(inputs.superpixels is not None), AS_GIVEN
         self.images = find_corpus(inputs)
         self.slots = slots or self.images[0].masks[0].expert is None
-        self.before = self.store.claim("fuse", (mask.url for image in self.images for mask in image.masks), overwrite)
-        if self.before and self.options.kind is None and self.before["reason"] == AS_GIVEN:
-            self.options = self.options.of_kind(self.before["options"]["kind"])
+        self.overwrite, self.failure = overwrite, ""
+        self._claim()
+        self.store.check_apart(mask.url for image in self.images for mask in image.masks)
         self._settle_coco()
         self._check_unchanged()
+
+    def _claim(self) -> None:
+        self.before = self.store.claim("fuse", self.overwrite)
+        if self.before and self.options.kind is None and self.before["reason"] == AS_GIVEN:
+            self.options = self.options.of_kind(self.before["options"]["kind"])
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Keep other runs off the store. One may have ended just now, so it is looked at again."""
+        with leased(self.store.url) as self.lease:
+            self._claim()
+            self._check_unchanged()
+            yield
 
     def _settle_coco(self) -> None:
         if not (urls := coco_files(self.images)):
@@ -88,7 +106,7 @@ class CorpusJob:
         if self.options.kind is None:
             self.options, self.reason = self.options.of_kind("segments"), "COCO files outline objects"
         if self.options.kind == "classes":
-            categories_of(urls)
+            check_categories(urls)
 
     def _check_unchanged(self) -> None:
         free = ["kind", "method"] * (self.options.kind is None) + ["images"] * (self.inputs.superpixels != SLIC)
@@ -101,14 +119,14 @@ class CorpusJob:
         """Decide the kind from images spread over the corpus. A resume decides again, since experts may have joined."""
         if self.options.kind is not None:
             return
-        shuffled = [self.images[index] for index in np.random.default_rng(0).permutation(len(self.images))]
-        shuffled.sort(key=lambda image: len(image.masks) < 2)
+        order = np.random.default_rng(0).permutation(len(self.images))
+        shuffled = (self.images[at] for alone in (0, 1) for at in order if (len(self.images[at].masks) < 2) == alone)
         outcomes: list[Any] = []
-        for start in range(0, len(shuffled), SAMPLE):  # past the first round only while all is empty or unreadable
-            sample = shuffled[start : start + SAMPLE]
-            outcomes += [outcome for _, outcome in for_each_image(partial(_clues, self.options), sample)]
-            if any(isinstance(outcome, Clues) and outcome.ids.foreground for outcome in outcomes):
-                break
+        with needing(some_files(self.images)):
+            while sample := list(islice(shuffled, SAMPLE)):  # past the first only while all is empty or unreadable
+                outcomes += [outcome for _, outcome in for_each_image(partial(_clues, self.options), sample)]
+                if any(isinstance(outcome, Clues) and outcome.ids.foreground for outcome in outcomes):
+                    break
         if not (clues := [outcome for outcome in outcomes if isinstance(outcome, Clues)]):
             raise InputError(f"no image can be read; for one, {min(outcome.cause for outcome in outcomes)}")
         self.options, self.reason = settle_kind(clues, self.options)
@@ -116,17 +134,24 @@ class CorpusJob:
 
     def run(self, progress: Progress | None) -> Counter[str]:
         """Count the images that were "fused", "skipped" as finished, "failed", and "left out" for want of inputs."""
-        self.settle_kind()
-        with self.store.locked():
-            left_out = self.store.others(image.name for image in self.images) if self.before else []
+        with needing([*some_files(self.images), self.lease.url]):
+            left_out = (
+                [record["name"] for record in self.store.records(image.name for image in self.images)]
+                if self.before
+                else []
+            )
             header = self._given() | {"reason": self.reason, "slots": self.slots}
             header |= {"images": len(self.images), "left_out": left_out}
+            self.lease.check()
             self.store.begin(header | {"finished": False}, fresh=self.before is None)
-            counts = Counter({"left out": len(left_out)})
-            for image, outcome in for_each_image(partial(_fuse, self.store, self.options), self.images, progress):
+            counts, work = Counter({"left out": len(left_out)}), partial(_fuse, self.store, self.lease, self.options)
+            for image, outcome in for_each_image(work, self.images, progress):
                 if isinstance(outcome, Failure):
+                    self.lease.check()
                     save_failure(self.store, image, outcome.cause)
+                    self.failure = f"{image.name}: {outcome.cause}"
                 counts["failed" if isinstance(outcome, Failure) else outcome] += 1
+            self.lease.check()
             self.store.begin(header | {"finished": True}, fresh=False)
         return counts
 
@@ -135,10 +160,10 @@ def _clues(options: Options, image: Image) -> Clues:
     return find_clues(ready(read_image(image._replace(superpixels=None), options.kind)[0]), options)
 
 
-def _fuse(store: Store, options: Options, image: Image) -> str:
+def _fuse(store: Store, lease: Lease, options: Options, image: Image) -> str:
     stamp = image.stamp()  # before the files are read, so that a change meanwhile shows next time
-    if (store.record(image.name) or {}).get("stamp") == stamp:
+    if store.has(image.name, stamp):
         return "skipped"
     masks, grid = read_image(image, options.kind)
-    save_fusion(store, image, stamp, fuse_masks(ready(masks), options, on_workers), grid)
+    save_fusion(store, image, stamp, fuse_masks(ready(masks), options, on_workers), grid, partial(vouch, lease))
     return "fused"

@@ -4,22 +4,28 @@ import json
 import math
 import os
 import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
 
 from consensus_dask.errors import InputError
-from consensus_dask.io import coco, files, ome
+from consensus_dask.io import coco_export, files, ome
 from consensus_dask.io.arrays import store_array
-from consensus_dask.io.corpus import Image, coco_files
-from consensus_dask.io.formats import COCO, MOST_PIXELS, suffix_of
+from consensus_dask.io.corpus import PHOTOS, Image, coco_files, find_files
+from consensus_dask.io.formats import COCO, MOST_PIXELS, stem_of, suffix_of
 from consensus_dask.io.results import Results, open_results, stored_array, unchanged
 from consensus_dask.io.sheets import encoded_table
 from consensus_dask.io.store import Record, Store
+from consensus_dask.io.urls import absolute, system
 from consensus_dask.io.writers import WRITERS, Output
-from consensus_dask.jobs.images import Failure, NeedsTiles, Progress, for_each_image
+from consensus_dask.jobs.crew import needing, vet
+from consensus_dask.jobs.images import Failure, NeedsTiles, Progress, for_each_image, some_files
 from consensus_dask.jobs.spread import in_task
 
 TABLES = (".csv", ".parquet")
@@ -30,7 +36,7 @@ class ExportJob:
     """Making one checks that every file may be written, and writes none."""
 
     def __init__(self, out: str, dest: str, mask_format: str | None, table_format: str, overwrite: bool) -> None:
-        self.results, self.store, self.dest = open_results(out), Store(files.absolute(out)), files.absolute(dest)
+        self.results, self.store, self.dest = open_results(out), Store(absolute(out)), absolute(dest)
         self.suffix = mask_format and (COCO if mask_format == "coco" else f".{mask_format}")
         self.images: list[Image] = []
         if isinstance(results := self.results, Results):
@@ -39,30 +45,36 @@ class ExportJob:
             if suffix_of(dest) in TABLES:
                 raise InputError(f"give a folder, not {dest}")
             self.images = [results.inputs[name] for name in results]
-            inputs = [mask.url for image in results.inputs.values() for mask in image.masks]
             failures = pd.DataFrame({"cause": pd.Series(results.failures, dtype=str)}).rename_axis("image")
             named = {"experts": results.experts, "review": results.images, "failures": failures}
         elif mask_format:
             raise InputError(f"{out} holds a clustering, which has no masks for --format; --tables picks its format")
         else:
-            inputs = []
             items = results.items.rename_axis(results.items.index.name or ("item" if results.ids is None else "id"))
             clusters = results.clusters.assign(pivot=items.index[results.clusters["pivot"]])
             named = {"labels": items, "experts": results.experts, "clusters": clusters}
         self.tables = {f"{self.dest}/{name}.{table_format}": table for name, table in named.items()}
         self.tables = {self.dest: named["labels"]} if suffix_of(dest) in TABLES else self.tables
-        targets = dict.fromkeys(_target(self.dest, self.suffix, image) for image in self.images)
-        if f"{self.dest}/masks{COCO}" in targets:
-            coco.categories_of(coco_files(self.images))
-        check_free([*targets, *self.tables], [self.store.begun()["inputs"]["source"], *inputs], self.store, overwrite)
+        targets = Counter(_target(self.dest, self.suffix, image) for image in self.images)
+        if twin := next((url for url, images in targets.items() if images > 1 and suffix_of(url) != COCO), None):
+            raise InputError(f"two images, whose names differ only in a suffix, would both be {twin}")
+        check_free([*targets, *self.tables], results, self.store, overwrite)
 
     def run(self, progress: Progress | None) -> dict[str, str]:
         """A mask that its format can't hold fails alone. Returns the causes."""
         work = partial(_export, self.store, self.store.begun()["options"], self.dest, self.suffix)
-        outcomes = {image.name: outcome for image, outcome in for_each_image(work, self.images, progress)}
-        done = [image for image in self.images if isinstance(outcomes[image.name], coco.Traced)]
+        mark = f"{self.dest}/.{uuid4().hex}"  # a worker that can't see it would write to a disk of its own
+        if self.images:
+            files.write(mark, b"")
+        try:
+            with needing([self.store.url, mark, *some_files(self.images)]):
+                outcomes = {image.name: outcome for image, outcome in for_each_image(work, self.images, progress)}
+                vet()
+        finally:
+            files.remove(mark)
+        done = [image for image in self.images if isinstance(outcomes[image.name], coco_export.Traced)]
         if done:
-            content = coco.encoded([outcomes[image.name] for image in done], coco_files(done))
+            content = coco_export.encoded([outcomes[image.name] for image in done], coco_files(done))
             files.write(f"{self.dest}/masks{COCO}", json.dumps(content).encode())
         for url, table in self.tables.items():
             files.write(url, encoded_table(table, suffix_of(url)))
@@ -70,24 +82,34 @@ class ExportJob:
 
 
 def _target(dest: str, chosen: str | None, image: Image) -> str:
-    suffix = chosen or suffix_of(image.masks[0].url)
-    name = NOT_A_NAME.sub(lambda match: "%" + match[0].encode().hex("%"), image.name)
+    suffix, name = chosen or suffix_of(image.masks[0].url), stem_of(image.name)
+    double = "" if chosen else next(iter(re.findall(rf"(\.ome|\.seg){re.escape(suffix)}$", image.masks[0].url)), "")
+    name = NOT_A_NAME.sub(lambda match: "%" + match[0].encode().hex("%"), name.removesuffix(double) + double)
     if suffix == COCO:
         return f"{dest}/masks{COCO}"
     return f"{dest}/masks/{name}{suffix if suffix in (*WRITERS, '.ome.zarr') else '.zarr'}"
 
 
-def check_free(targets: list[str], inputs: list[str], store: Store, overwrite: bool) -> None:
+def check_free(targets: list[str], results: Any, store: Store, overwrite: bool) -> None:
     def real(url: str) -> str:
         return url if "://" in url else os.path.realpath(url)
 
     if f"{real(targets[0])}/".startswith(f"{real(store.url)}/") or real(store.url) in map(real, targets):
         raise InputError(f"{targets[0]} would lie in the store: choose another place")
-    taken = [url for url in targets if files.system(url).exists(url)]
-    if taken and (clash := set(map(real, taken)) & set(map(real, inputs))):
+    taken = [url for url in targets if system(url).exists(url)]
+    if taken and (clash := set(map(real, taken)) & set(map(real, _inputs(results, store)))):
         raise InputError(f"{min(clash)} is an input, which is never replaced: choose another place")
     if taken and not overwrite:
         raise InputError(f"{taken[0]} exists: choose another place, or replace such files with --overwrite")
+
+
+def _inputs(results: Any, store: Store) -> Iterator[str]:
+    given = store.begun()["inputs"]
+    yield given["source"]
+    for image in results.inputs.values() if isinstance(results, Results) else ():
+        yield from (url for url in (*(mask.url for mask in image.masks), image.superpixels) if url)
+    with suppress(InputError):  # the photographs may be gone
+        yield from (match.url for match in find_files(given["images"], PHOTOS)) if given.get("images") else ()
 
 
 def _export(store: Store, options: Record, dest: str, chosen: str | None, image: Image) -> Any:
@@ -105,8 +127,10 @@ def _export(store: Store, options: Record, dest: str, chosen: str | None, image:
     like = next((mask.url for mask in image.masks if suffix_of(mask.url) == suffix), None)
     if suffix == COCO:
         drawn = [mask for mask in unchanged(record).masks if suffix_of(mask.url) == COCO] if like else []
-        return coco.trace(np.asarray(labels), image.name, drawn, classes, options["background"], options["ignore"])
-    with files.reading(like or url):
-        affine = record["affine"] and np.array(record["affine"])
-        content = WRITERS[suffix](Output(np.asarray(labels), suffix, classes, affine, like))
+        file_name = image.name + suffix_of(image.masks[0].url) * (stem_of(image.name) == image.name)
+        unmarked = options["background"], options["ignore"]
+        return coco_export.trace(np.asarray(labels), image.name, file_name, drawn, classes, unmarked)
+    output = Output(np.asarray(labels), suffix, classes, ome.stored_grid(folder, record["affine"]), like)
+    with files.reading(like) if like else files.blaming(url):
+        content = WRITERS[suffix](output)
     return files.write(url, content)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from consensus_dask.errors import InputError
-from consensus_dask.io.corpus import Image
+from consensus_dask.io.corpus import SLIC, Image
+from consensus_dask.io.urls import is_outage
 from consensus_dask.jobs.batches import WorkerDied, in_batches
 from consensus_dask.jobs.spread import in_task, tiled
 from consensus_dask.segmentation.image import Masks
@@ -34,10 +35,17 @@ def ready(masks: Masks) -> Masks:
 
 def worth_workers(images: Sequence[Image]) -> bool:
     """Whether workers would make up for their start. A Zarr array is a folder, and may be of any size."""
-    urls = dict.fromkeys(mask.url for image in images for mask in image.masks)
+    urls = {mask.url for image in images[:FEW_IMAGES] for mask in image.masks}
     if len(images) > FEW_IMAGES or any("://" in url or Path(url).is_dir() for url in urls):
         return True
     return len(images) > 1 and sum(path.stat().st_size for path in map(Path, urls) if path.exists()) > FEW_BYTES
+
+
+def some_files(images: Sequence[Image]) -> list[str]:
+    """A few of the inputs, from both ends of the corpus, for the workers to look for."""
+    ends = [*images[:1], *images[-1:]]
+    urls = [url for image in ends for url in (*(mask.url for mask in image.masks[:8]), image.superpixels, image.photo)]
+    return [url for url in dict.fromkeys(urls) if url and url != SLIC]
 
 
 def for_each_image(
@@ -62,9 +70,9 @@ def _attempt(work: Callable[[Image], Any], image: Image) -> Any:
     except InputError as error:
         named = any(url in str(error) for url in (*(mask.url for mask in image.masks), image.superpixels or "\0"))
         return Failure(str(error) if named else f"{error} ({_listed(image)})")
-    except (OSError, CancelledError):
-        raise
     except Exception as error:  # such as a damaged chunk, which shows only when a tile is read
+        if isinstance(error, OSError | CancelledError) or is_outage(error):
+            raise
         return Failure(f"{type(error).__name__}: {error} ({_listed(image)})")
 
 

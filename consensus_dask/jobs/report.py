@@ -6,8 +6,10 @@ from consensus_dask.io import files
 from consensus_dask.io.corpus import PHOTOS, Image, files_of
 from consensus_dask.io.results import Results, open_results
 from consensus_dask.io.store import Store
+from consensus_dask.io.urls import absolute, system
+from consensus_dask.jobs.crew import needing
 from consensus_dask.jobs.export import check_free
-from consensus_dask.jobs.images import Failure, for_each_image
+from consensus_dask.jobs.images import Failure, for_each_image, some_files
 from consensus_dask.report.clustering import clustering_page
 from consensus_dask.report.corpus import Card, corpus_page, draw_card
 from consensus_dask.report.page import MARK
@@ -15,17 +17,15 @@ from consensus_dask.report.page import MARK
 
 def write_report(out: str, page: str, photos: str | None, shown: int, overwrite: bool) -> None:
     """An earlier report may be replaced unasked, but no other file."""
-    results, store, url = open_results(out), Store(files.absolute(out)), files.absolute(page)
+    results, store, url = open_results(out), Store(absolute(out)), absolute(page)
     inputs = store.begun()["inputs"]
-    ours = files.system(url).isfile(url) and MARK.encode() in files.system(url).head(url)
-    masks = (
-        [mask.url for image in results.inputs.values() for mask in image.masks] if isinstance(results, Results) else []
-    )
-    check_free([url], [inputs["source"], *masks], store, overwrite or ours)
+    ours = system(url).isfile(url) and MARK.encode() in system(url).head(url)
+    check_free([url], results, store, overwrite or ours)
     if not isinstance(results, Results):
         return files.write(url, clustering_page(results, store.url.rpartition("/")[2]))
-    images = _most_disputed(results, files.absolute(photos) if photos else inputs["images"], shown)
-    outcomes = dict(for_each_image(partial(draw_card, store), images))
+    images = _most_disputed(results, absolute(photos) if photos else inputs["images"], shown)
+    with needing([store.url, *some_files(images)]):
+        outcomes = dict(for_each_image(partial(draw_card, store), images))
     cards = [card for image in images if isinstance(card := outcomes[image], Card)]
     undrawn = {i.name: f"it can't be drawn: {o.cause}" for i, o in outcomes.items() if isinstance(o, Failure)}
     return files.write(url, corpus_page(results, cards, undrawn))
@@ -33,7 +33,7 @@ def write_report(out: str, page: str, photos: str | None, shown: int, overwrite:
 
 def _most_disputed(results: Results, photos: str | None, shown: int) -> list[Image]:
     names = list(results.images.index)
-    found = files_of(names, photos, PHOTOS) if photos and names else [[]] * len(names)
+    found = list(files_of(names, photos, PHOTOS)) if photos and names else [[]] * len(names)
     return [
         results.inputs[name]._replace(photo=min(urls, default=None))
         for name, urls in zip(names[:shown], found, strict=False)

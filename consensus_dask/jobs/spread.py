@@ -31,7 +31,7 @@ def tiled(masks: Masks) -> Masks:
         return masks
     from consensus_dask.jobs.tiles import TiledMasks  # dask.array is slow to import
 
-    return TiledMasks(masks.arrays, masks.sources, masks.experts)
+    return TiledMasks(masks.arrays, masks.sources, masks.experts, masks.numbered)
 
 
 def on_workers(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

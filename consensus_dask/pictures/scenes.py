@@ -11,7 +11,7 @@ from consensus_dask.pictures.views import choose_view
 
 # Bright enough for a dark ground, and far apart in hue, also to most colour-blind eyes.
 COLOURS = ("#38bdf8", "#fb923c", "#4ade80", "#f472b6", "#facc15", "#a78bfa", "#f87171", "#2dd4bf", "#d6d3d1", "#a3e635")
-DARK, CONFIDENCE_MAP = (15, 23, 42), "magma_r"
+DARK, UNSEEN, CONFIDENCE_MAP = (15, 23, 42), (71, 85, 105), "magma_r"
 
 
 class Scene(NamedTuple):
@@ -27,28 +27,29 @@ class Scene(NamedTuple):
 def draw_scene(
     labels: Any,
     confidence: Any,
-    background: int | None,
+    unmarked: tuple[int | None, int | None],
     masks: Sequence[Any],
     photo: Any = None,
     spacing: Sequence[float] = (1, 1, 1),
 ) -> Scene:
+    """`unmarked` holds the value of the background, and that of what nobody saw, which is drawn grey."""
     from matplotlib import colormaps
 
     if labels.ndim == 1:
-        return draw_scene(labels[None], confidence[None], background, [np.asarray(mask)[None] for mask in masks])
+        return draw_scene(labels[None], confidence[None], unmarked, [np.asarray(mask)[None] for mask in masks])
     if photo is not None and np.shape(photo)[: labels.ndim] != labels.shape:
         raise InputError(f"the photograph has shape {np.shape(photo)}, but the masks have {labels.shape}")
-    view = choose_view(labels, confidence, background, spacing)
+    view = choose_view(labels, confidence, unmarked, spacing)
     shown = view.of(labels)
     ground = np.full((*shown.shape, 3), DARK, np.uint8) if photo is None else _dimmed(view.of(photo))
-    paint = _tints(shown)
-    consensus = np.where((shown != background)[..., None], ground // 2 + paint // 2, ground)
-    edge = _outline(shown)
-    consensus[edge] = np.where((shown != background)[edge, None], paint[edge], consensus[edge])
-    outlines = [
-        _outline(np.rint(1.0 * view.of(mask if hasattr(mask, "shape") else np.asarray(mask)))) for mask in masks
-    ]
+    paint, marked = _tints(shown), (shown != unmarked[0]) & (shown != unmarked[1])
+    consensus = np.where(
+        marked[..., None], np.where(_outline(shown)[..., None], paint, ground // 2 + paint // 2), ground
+    )
+    drawn = (np.rint(1.0 * view.of(mask if hasattr(mask, "shape") else np.asarray(mask))) for mask in masks)
+    outlines = [_outline(np.where(mask == unmarked[1], unmarked[0] or 0, mask)) for mask in drawn]
     sure = colormaps[CONFIDENCE_MAP](view.of(confidence), bytes=True)[..., :3]
+    sure[shown == unmarked[1]] = UNSEEN
     return Scene(ground, outlines, consensus, sure, view.caption)
 
 

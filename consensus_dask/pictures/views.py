@@ -25,14 +25,16 @@ class View(NamedTuple):
         return shown
 
 
-def choose_view(labels: Any, confidence: Any, background: int | None, spacing: Sequence[float]) -> View:
+def choose_view(labels: Any, confidence: Any, unmarked: Sequence[int | None], spacing: Sequence[float]) -> View:
     """A volume is cut as it was scanned: across its coarsest axis, or else its shortest."""
     shape = labels.shape
     step = math.ceil((math.prod(shape) / MOST_SURVEYED) ** (1 / len(shape)))
     thinned = (slice(None, None, step),) * len(shape)
     sure = np.asarray(confidence[thinned])
     doubt = np.where(sure > 0, 1 - sure, 0)  # what nobody saw is not in dispute
-    marked = (np.asarray(labels[thinned]) != background) | (doubt > 0)
+    marked: Any = ~np.isin(np.asarray(labels[thinned]), [value for value in unmarked if value is not None]) | (
+        doubt > 0
+    )
     axes, window, notes = list(range(len(shape))), dict[int, int | slice](), []
     if len(shape) == 3:
         across = max(axes, key=lambda axis: (shape[axis] == 1, round(math.log(spacing[axis]), 1), -shape[axis]))

@@ -13,6 +13,7 @@ def clustering_page(consensus: Consensus, title: str) -> bytes:
         "clustering.html",
         title=title,
         consensus=consensus,
+        agreement=consensus.confidence.sum(where=consensus.labels >= 0) / max(clusters["size"].sum(), 1),
         remarks=consensus.remarks(),
         heat_map=consensus.sample and page.chart(charts.heat_map, *consensus.heat_map(), height=4.8),
         clusters_chart=page.chart(charts.clusters, clusters, height=4.8),

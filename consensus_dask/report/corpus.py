@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image as Picture
 
+from consensus_dask.core.words import HEADINGS
 from consensus_dask.errors import InputError
 from consensus_dask.io.corpus import Image, MaskFile
 from consensus_dask.io.formats import PHOTO_SUFFIXES, read_photo, suffix_of
@@ -14,13 +15,13 @@ from consensus_dask.io.grids import Grid
 from consensus_dask.io.masks import read_masks
 from consensus_dask.io.results import Results, read_again
 from consensus_dask.io.store import Store
+from consensus_dask.io.tallies import MAIN_SCORES
 from consensus_dask.model.agreement import TWO_EXPERTS
 from consensus_dask.pictures import charts
 from consensus_dask.pictures.scenes import COLOURS, CONFIDENCE_MAP, draw_scene
 from consensus_dask.report import page
 
 MOST_OUTLINES = 20
-SCORES = ["reliability", "fineness", "dice", "object_f1", "images"]
 
 
 class Card(NamedTuple):
@@ -52,7 +53,7 @@ def draw_card(store: Store, image: Image) -> Card:
     except InputError as error:
         notes.append(f"The {'photograph is' if masks else 'outlines are'} left out: {error}")
     spacing = [abs(axis.scale) or 1 for axis in grid.last_axes(fusion.labels.ndim)]
-    scene = draw_scene(fusion.labels, fusion.confidence, fusion.background, masks, photo, spacing)
+    scene = draw_scene(fusion.labels, fusion.confidence, (fusion.background, fusion.ignore), masks, photo, spacing)
     stencils = [
         page.picture(Picture.fromarray(np.dstack([edge * np.uint8(255)] * 2)), lossless=True) for edge in scene.outlines
     ]
@@ -72,7 +73,7 @@ def _photo(image: Image, shape: tuple[int, ...], grid: Grid) -> Any:
     if image.photo is None:
         return None
     if len(shape) == 2 and suffix_of(image.photo) in PHOTO_SUFFIXES:
-        photo = read_photo(image.photo)
+        photo = read_photo(image.photo, shape)
     else:
         [photo] = read_masks(Image(image.name, (MaskFile("", image.photo),)), None, grid.affine)[0].arrays
     if photo.shape[: len(shape)] != shape:
@@ -83,7 +84,7 @@ def _photo(image: Image, shape: tuple[int, ...], grid: Grid) -> Any:
 def corpus_page(results: Results, cards: list[Card], undrawn: dict[str, str]) -> bytes:
     images, scores = results.images, results.scores
     compared = images[images["experts"] > 1]
-    experts = results.experts.filter(SCORES)
+    experts = results.experts.filter(MAIN_SCORES)
     experts = (
         experts.sort_values("reliability", ascending=not results.pooled, kind="stable") if len(results) else experts
     )
@@ -94,7 +95,7 @@ def corpus_page(results: Results, cards: list[Card], undrawn: dict[str, str]) ->
         title=results.store.url.rpartition("/")[2],
         results=results,
         agreement=1 - compared["dispute"].mean() if len(compared) else None,
-        overlap=(page.HEADINGS[overlap], scores[overlap].groupby("image").mean()[compared.index].mean())
+        overlap=(HEADINGS[overlap], scores[overlap].groupby("image").mean()[compared.index].mean())
         if len(compared)
         else None,
         headcount=len(experts) if results.pooled else round(images["experts"].mean(), 1) if len(images) else 0,
@@ -114,8 +115,8 @@ def _remarks(results: Results) -> list[str]:
     images = results.images
     counts = {
         "Images with one expert, which count in no score": (images["experts"] == 1).sum(),
-        "Images not proven optimal": (~images["optimal"].astype(bool)).sum(),
-        "Images on which EM did not converge": (~images["converged"].astype(bool)).sum(),
+        "Images not proven optimal": (~images["optimal"]).sum(),
+        "Images on which EM did not converge": (~images["converged"]).sum(),
     }
     remarks = ["The run has not finished: this page shows the images done so far."] * (not results.finished)
     remarks += [TWO_EXPERTS] * bool(images["experts"].max() == 2)

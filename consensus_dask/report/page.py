@@ -13,9 +13,10 @@ import jinja2
 import pandas as pd
 from PIL import Image
 
+from consensus_dask.core.words import HEADINGS
+
 MARK = '<meta name="generator" content="consensus-dask'
 MOST_ROWS = 300
-HEADINGS = {"dice": "Dice", "object_f1": "object F1", "theta0": "θ0", "theta1": "θ1"}
 
 
 class Table(NamedTuple):

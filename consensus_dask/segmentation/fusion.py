@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from consensus_dask.core.types import Floats, Ints
+from consensus_dask.core.words import count
 from consensus_dask.errors import InputError
 from consensus_dask.model.agreement import TWO_EXPERTS
 from consensus_dask.model.atoms import Atoms
@@ -32,7 +33,7 @@ class Fusion:
         converged: Whether EM came to rest.
         classes: For classes, their values in rising order.
         confusion: For classes, experts × true classes × said classes: the chance of each answer.
-        background: The value that marks no object, or None.
+        background, ignore: The values that mark no object, and what nobody saw; or None.
     """
 
     labels: Any
@@ -46,6 +47,7 @@ class Fusion:
     classes: Ints | None = None
     confusion: Floats | None = None
     background: int | None = 0
+    ignore: int | None = None
 
     @property
     def optimal(self) -> bool:
@@ -59,17 +61,18 @@ class Fusion:
             masks: Those that were fused, to draw the experts' outlines too.
             photo: The picture that they outline, to draw on.
         """
+        if isinstance(masks, Mapping) and masks.keys() == set(self.experts.index):
+            masks = [masks[name] for name in self.experts.index]
         arrays = [] if masks is None else list(masks.values() if isinstance(masks, Mapping) else masks)
         if any(np.shape(array) != self.labels.shape for array in arrays) or len(arrays) not in (0, len(self.experts)):
             raise InputError(f"give the {len(self.experts)} masks of shape {self.labels.shape} that were fused")
-        scene = draw_scene(self.labels, self.confidence, self.background, arrays, photo)
+        scene = draw_scene(self.labels, self.confidence, (self.background, self.ignore), arrays, photo)
         return figures.scene(scene, list(self.experts.index))
 
     def __repr__(self) -> str:
         shape = " × ".join(map(str, self.labels.shape))
-        lines = [
-            f"Fusion of {len(self.experts)} masks of {shape} ({self.kind}, {self.method}), dispute {self.dispute:.3f}"
-        ]
+        masks = count(len(self.experts), "mask")
+        lines = [f"Fusion of {masks} of {shape} ({self.kind}, {self.method}), dispute {self.dispute:.3f}"]
         lines += [] if self.optimal else [f"Not proven optimal: a gap of {self.gap:.2%} is left."]
         lines += [] if self.converged else ["EM did not converge."]
         lines += [self.experts.round(3).to_string(max_rows=20)]

@@ -26,11 +26,15 @@ Paint = Callable[[Array, Array], tuple[Any, Any]]
 
 @dataclass(frozen=True)
 class Masks:
-    """An array an expert, and last the superpixels if there are any. `sources` name the arrays in errors."""
+    """An array an expert, and last the superpixels if there are any. `sources` name the arrays in errors.
+
+    Masks are `numbered` where each id is known to be one object, even in a mask that looks binary.
+    """
 
     arrays: list[Any]
     sources: list[str]
     experts: list[object]
+    numbered: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < len(self.experts) <= MOST_EXPERTS:
@@ -119,8 +123,8 @@ def fuse_masks(masks: Masks, options: Options, spread: Spread) -> Fusion:
         options, _ = settle_kind([find_clues(masks, options)], options)
     cells, paint = masks.cells(connected=options.kind == "segments")
     if options.kind == "segments":
-        fusion = fuse_segments(cells, masks.experts, options, spread)
+        fusion = fuse_segments(cells, masks.experts, masks.numbered, options, spread)
     else:
         fusion = fuse_classes(cells, masks.experts, options, [np.dtype(array.dtype) for array in masks.arrays])
     labels, confidence = paint(fusion.labels, fusion.confidence)
-    return replace(fusion, labels=labels, confidence=confidence, background=options.background)
+    return replace(fusion, labels=labels, confidence=confidence, background=options.background, ignore=options.ignore)

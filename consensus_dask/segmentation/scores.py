@@ -26,7 +26,7 @@ def compare(masks: Masks, sets: list[Pairs], names: list[str], options: Options)
     cells, _ = masks.cells(connected=options.kind == "segments")
     values, mass = cells.values, totals(cells.row, cells.area)
     if options.kind == "segments":  # so that binary masks are scored by their objects, as they were fused
-        atoms, _ = segment_atoms(cells, len(masks.experts), options)
+        atoms, _ = segment_atoms(cells, len(masks.experts), masks.numbered, options)
         values = np.append(atoms.value, options.ignore or 0)[atoms.said[:, np.argsort(atoms.expert)]]
         mass = atoms.mass
     outline = cache(lambda index: _outline(np.asarray(masks.arrays[index]), options.ignore))

@@ -17,10 +17,10 @@ from consensus_dask.segmentation.ultrapixels import find_ultrapixels
 from consensus_dask.solver import Budget, Spread, warm_up
 
 
-def fuse_segments(cells: Cells, names: list[object], options: Options, spread: Spread) -> Fusion:
+def fuse_segments(cells: Cells, names: list[object], as_given: bool, options: Options, spread: Spread) -> Fusion:
     """A fusion with a label and a confidence for each cell. A column of values past the experts' is superpixels."""
     superpixel = cells.values[cells.row, -1] if cells.values.shape[1] > len(names) else None
-    atoms, atom = segment_atoms(cells, len(names), options)
+    atoms, atom = segment_atoms(cells, len(names), as_given, options)
     ultrapixels = find_ultrapixels(cells, atoms, atom, superpixel)
     warm_up()
     amus, budget = options.method == "amus", Budget.of(options.time_limit)
@@ -61,13 +61,13 @@ def fuse_segments(cells: Cells, names: list[object], options: Options, spread: S
     )
 
 
-def segment_atoms(cells: Cells, experts: int, options: Options) -> tuple[Atoms, Ints]:
-    """The atoms and each cell's atom. The objects of a binary mask are its connected pieces."""
+def segment_atoms(cells: Cells, experts: int, as_given: bool, options: Options) -> tuple[Atoms, Ints]:
+    """The atoms and each cell's atom. A binary mask's objects are its connected pieces, unless ids stay `as_given`."""
     values = cells.values[:, :experts]
     atoms, atom = find_atoms(values, totals(cells.row, cells.area), options.background, options.ignore)
     alike = len(set(atoms.value[atoms.marked].tolist())) == 1
     binary = {column: value for column, value in atoms.sole_foregrounds().items() if alike or value in WHITES}
-    if not binary:
+    if as_given or not binary:
         return atoms, atom[cells.row]
     values = values[cells.row]
     likely = atoms.lead_of_marks(atoms.said) > 0

@@ -1,0 +1,50 @@
+"""A list on disk, so that the calling process need not hold a corpus's every file name."""
+
+import pickle
+import sqlite3
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Spool(Sequence[Item]):
+    """Items in a nameless temporary database, which only this process can open. `key` says which belong together."""
+
+    def __init__(self, items: Iterable[Item], key: Callable[[Item], str] = lambda _: "") -> None:
+        self._rows = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._rows.close)
+        self._rows.execute("create table items (key, item)")
+        rows = ((_bytes(key(item)), pickle.dumps(item)) for item in items)
+        self._count = self._rows.executemany("insert into items values (?, ?)", rows).rowcount
+        self._rows.execute("create index keys on items (key)")
+
+    def __len__(self) -> int:
+        return max(self._count, 0)
+
+    def __getitem__(self, place: Any) -> Any:
+        chosen = range(len(self))[place]
+        if isinstance(chosen, range):
+            return [self[each] for each in chosen]
+        return next(self._select("where rowid = ?", chosen + 1))[1]
+
+    def __iter__(self) -> Iterator[Item]:
+        return map(itemgetter(1), self._select("order by rowid"))
+
+    def group(self, key: str) -> list[Item]:
+        return [item for _, item in self._select("where key = ? order by rowid", _bytes(key))]
+
+    def groups(self) -> Iterator[list[Item]]:
+        """In order of their keys."""
+        return ([item for _, item in rows] for _, rows in groupby(self._select("order by key, rowid"), itemgetter(0)))
+
+    def _select(self, clause: str, *values: object) -> Iterator[tuple[bytes, Item]]:
+        for key, item in self._rows.execute(f"select * from items {clause}", values):
+            yield key, pickle.loads(item)
+
+
+def _bytes(key: str) -> bytes:
+    return key.encode(errors="surrogatepass")  # a file's name need not be Unicode

@@ -1,0 +1,87 @@
+"""Images' records as tables, and the few figures on a whole corpus that can be gathered a part at a time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pandas as pd
+
+from consensus_dask.io.store import Record
+
+KEPT = 20
+MAIN_SCORES = ["reliability", "fineness", "dice", "object_f1", "images"]
+IMAGE_COLUMNS = {"image": object, "dispute": float, "experts": int, "optimal": bool, "gap": float, "converged": bool}
+
+
+class Tables(NamedTuple):
+    """As the attributes of `Results`."""
+
+    images: pd.DataFrame
+    scores: pd.DataFrame
+    failures: dict[str, str]
+
+    @classmethod
+    def of(cls, records: Iterable[Record]) -> "Tables":
+        images, scores, columns, failures = [], [], [], {}
+        for record in records:
+            if "error" in record:
+                failures[record["name"]] = record["error"]
+                continue
+            name, experts, columns = record["name"], record["experts"], list(record["scores"])
+            images.append(
+                (name, record["dispute"], len(experts), record["optimal"], record["gap"], record["converged"])
+            )
+            scores += [(name, *row) for row in zip(experts, *record["scores"].values(), strict=True)]
+        return cls(
+            most_disputed_first(
+                pd.DataFrame(images, columns=list(IMAGE_COLUMNS)).astype(IMAGE_COLUMNS).set_index("image")
+            ),
+            pd.DataFrame(scores, columns=["image", "expert", *columns]).set_index(["image", "expert"]).astype(float),
+            failures,
+        )
+
+    def sums(self) -> pd.DataFrame:
+        """A row an expert. An image with one expert says nothing of that expert, and adds only to the `images`."""
+        scores = self.scores.dropna()
+        compared = scores.assign(one=1).groupby("image")["one"].transform("size") > 1
+        return scores.mul(compared, axis=0).assign(compared=compared, images=1).groupby("expert").sum()
+
+
+def most_disputed_first(images: pd.DataFrame) -> pd.DataFrame:
+    return images.sort_values(["dispute", "image"], ascending=[False, True])
+
+
+def mean_scores(sums: pd.DataFrame) -> pd.DataFrame:
+    means = sums.drop(columns=["compared", "images"]).div(sums["compared"], axis=0)
+    return means.astype(float).assign(images=sums["images"].astype(int))
+
+
+@dataclass
+class Overview:
+    """What a summary needs, in a size that does not grow with the corpus. `notable` has the worst images."""
+
+    pooled: bool
+    fused: int = 0
+    failed: int = 0
+    unproven: int = 0
+    restless: int = 0
+    most_experts: int = 0
+    notable: pd.DataFrame = field(default_factory=lambda: Tables.of([]).images)
+    sums: pd.DataFrame = field(default_factory=pd.DataFrame)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def add(self, part: Tables) -> None:
+        images = part.images
+        self.failed += len(part.failures)
+        self.failures |= list(part.failures.items())[: KEPT - len(self.failures)]
+        if not len(images):
+            return
+        self.fused += len(images)
+        self.unproven += int((~images["optimal"]).sum())
+        self.restless += int((~images["converged"]).sum())
+        self.most_experts = max(self.most_experts, images["experts"].max())
+        both = most_disputed_first(pd.concat([self.notable, images]))
+        ranks = both[["dispute", "gap"]].assign(restless=~both["converged"]).rank(method="first", ascending=False)
+        self.notable = both[ranks.min(axis=1) <= KEPT]
+        if self.pooled:
+            self.sums = pd.concat([self.sums, part.sums()]).groupby(level=0).sum()

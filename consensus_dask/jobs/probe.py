@@ -1,0 +1,28 @@
+"""What a worker is asked before it is trusted. It is sent whole, and imports the package only once that is checked."""
+
+import hashlib
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def build() -> str:
+    """The version, with a digest of the source, since many commits share one number."""
+    if (package := find_spec("consensus_dask")) is None:
+        return "no consensus-dask"
+    source = "".join(path.read_text("utf-8") for path in sorted(Path(str(package.origin)).parent.rglob("*.py")))
+    return f"consensus-dask {version('consensus-dask')} ({hashlib.sha256(source.encode()).hexdigest()[:8]})"
+
+
+def unfit(wanted: str, urls: list[str]) -> str | None:
+    """Why this process can't take part, if it can't."""
+    try:
+        if (own := build()) != wanted:
+            return f"has {own}, but this is {wanted}: install the same version wherever a worker runs"
+        from consensus_dask.io.urls import absolute, system
+
+        if unseen := [url for url in urls if not system(absolute(url)).exists(url)]:
+            return f"can't see {unseen[0]}: every worker needs the same files, at the same paths and with the same keys"
+    except Exception as error:
+        return f"can't take part: {error}"
+    return None
