@@ -118,4 +118,4 @@ def large(_data):
         with tempfile.TemporaryDirectory() as folder:
             zarr.create_array(f"{folder}/members.zarr", data=members.astype(np.int32))
             cost = command("combine", f"{folder}/members.zarr", f"{folder}/out.zarr", "--workers", 2)
-            row(items, adjusted_rand_score(truth, zarr.open_array(f"{folder}/out.zarr/labels")[:]), *cost)
+            row(items, adjusted_rand_score(truth, zarr.open_array(f"{folder}/out.zarr/labels")[:]), *cost[:2])

@@ -97,8 +97,8 @@ def test_every_task_runs_twice_at_once(pattern, out, clean, client):
         task = partial(batches._each, partial(corpus._fuse, job.store, job.lease, job.options), list(job.images))
         twins = client.gather([client.submit(task, workers=worker, pure=False) for worker in client.nthreads()])
         job.before = {"begun": True}
-        assert job.run(None)["skipped"] == IMAGES
-    assert all("fused" in outcomes for outcomes in twins) and contents(out) == clean
+        assert job.run(None).skipped == IMAGES
+    assert not any(all(skipped for skipped, _ in outcomes) for outcomes, _ in twins) and contents(out) == clean
 
 
 def test_a_task_that_outlives_its_run_writes_nothing(pattern, out):

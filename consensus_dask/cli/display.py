@@ -77,12 +77,12 @@ def progress_bar(title: str, total: int) -> Iterator[Progress]:
         yield lambda done, _: bar.update(task, completed=done)
 
 
-def summary(found: Overview, kind: str, counts: Counter[str], out: str, seconds: float) -> None:
-    rest = {"skipped": "already finished", "failed": "failed"}
-    others = "".join(f", {counts[key]:,} {words}" for key, words in rest.items() if counts[key])
-    say(f"Fused {count(counts['fused'], 'image')}{others}, in {seconds:.1f} s. The results are in {out}.")
-    if counts["left out"]:
-        say(f"The input no longer has {count(counts['left out'], 'image')}: such results are kept, but left out.")
+def summary(found: Overview, kind: str, out: str, seconds: float) -> None:
+    rest = {"already finished": found.skipped, "failed": found.failed}
+    others = "".join(f", {number:,} {words}" for words, number in rest.items() if number)
+    say(f"Fused {count(found.fused - found.skipped, 'image')}{others}, in {seconds:.1f} s. The results are in {out}.")
+    if found.left_out:
+        say(f"The input no longer has {count(found.left_out, 'image')}: such results are kept, but left out.")
     if found.fused:
         _experts(found, out)
         _images(found, kind)

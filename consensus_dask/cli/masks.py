@@ -73,7 +73,6 @@ def fuse(
     """
     from consensus_dask.cli import display
     from consensus_dask.io.corpus import Inputs
-    from consensus_dask.io.results import Results, overview_of
     from consensus_dask.jobs.clusters import cluster
     from consensus_dask.jobs.corpus import CorpusJob
     from consensus_dask.jobs.images import worth_workers
@@ -90,9 +89,9 @@ def fuse(
         job.settle_kind()
         display.decision(job)
         with display.progress_bar("Fusing", len(job.images)) as progress:
-            counts = job.run(progress)
-    display.summary(overview_of(Results(job.store)), str(job.options.kind), counts, out, time.monotonic() - started)
-    if counts["failed"]:
+            overview = job.run(progress)
+    display.summary(overview, str(job.options.kind), out, time.monotonic() - started)
+    if overview.failed:
         raise SystemExit(1)
 
 

@@ -69,8 +69,9 @@ class Inputs:
 
 def find_corpus(inputs: Inputs) -> Sequence[Image]:
     """The images in order of name, each with its masks in order of expert."""
-    found = _mask_files(inputs.source)
-    masks = by_image(_without(_told_apart(by_image(found)) if "*" in inputs.source else found, inputs.exclude))
+    found: Iterable[Match] = _mask_files(inputs.source)
+    found = _told_apart(by_image(found)) if "*" in inputs.source else found
+    masks = by_image(_without(found, inputs.exclude) if inputs.exclude else found)
     spelling: dict[str, str] = {}
     corpus = Spool(_image(group, spelling) for group in masks.groups())
     if inputs.superpixels == SLIC:
@@ -87,7 +88,7 @@ def coco_files(corpus: Iterable[Image]) -> list[str]:
 
 def with_coco_images(found: Iterable[Match]) -> Iterator[Match]:
     """A COCO file stands for each mask in it."""
-    return (each for match in found for each in (coco_masks(match) if suffix_of(match.url) == COCO else [match]))
+    return (each for match in found for each in (coco_masks(match) if match.url.lower().endswith(COCO) else [match]))
 
 
 def find_files(source: str, suffixes: Collection[str]) -> Iterator[Match]:
@@ -100,7 +101,7 @@ def find_files(source: str, suffixes: Collection[str]) -> Iterator[Match]:
         listed = [Match(source)] if suffix_of(source) in suffixes else matches(f"{source}/*")
         found = (match for match in listed if suffix_of(match.url) in suffixes)
     if "{image}" in source or "{expert}" not in source:
-        return (match._replace(image=_without_suffix(match)) for match in found)
+        return map(_named, found)
     folder = PurePosixPath(source[: source.index("{expert}")] + "_").parent.name.replace("*", "") or "image"
     return (match._replace(image=folder) for match in found)
 
@@ -109,9 +110,10 @@ def by_image(found: Iterable[Match]) -> Spool[Match]:
     return Spool(found, lambda match: folded(str(match.image)))
 
 
-def _without_suffix(match: Match) -> str:
+def _named(match: Match) -> Match:
     image, suffix = match.image or match.url.rpartition("/")[2], suffix_of(match.url)
-    return image[: -len(suffix)] if suffix and image.lower().endswith(suffix) else image
+    image = image[: -len(suffix)] if suffix and image.lower().endswith(suffix) else image
+    return match if image == match.image else match._replace(image=image)
 
 
 def _mask_files(source: str) -> Iterator[Match]:

@@ -4,6 +4,7 @@ import glob
 import hashlib
 import json
 import os
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -157,8 +158,10 @@ def digest(urls: list[str], about: Any = None) -> str:
     return hashlib.sha256(json.dumps([about, signatures]).encode()).hexdigest()[:32]
 
 
-def _signature(url: str) -> list[str]:
+def _signature(url: str) -> list[Any]:
     """What changes when a file, or any file in a folder, does."""
+    if "://" not in url and not stat.S_ISDIR((status := os.stat(url)).st_mode):  # noqa: PTH116 - many times quicker
+        return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     files = system(url)
     info = files.info(os.path.realpath(url) if "://" not in url else url)
     infos = files.find(info["name"], detail=True).values() if info["type"] == "directory" else [info]

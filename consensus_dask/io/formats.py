@@ -32,8 +32,8 @@ class Mask(NamedTuple):
 
 def suffix_of(url: str) -> str:
     name = url.rpartition("/")[2].lower()
-    double = [suffix for suffix in (".nii.gz", ".ome.zarr") if name.endswith(suffix)]
-    return double[0] if double else name[name.rindex(".") :] if "." in name else ""
+    parts = 2 if name.endswith((".nii.gz", ".ome.zarr")) else 1
+    return "." + ".".join(name.rsplit(".", parts)[1:]) if "." in name else ""
 
 
 def stem_of(name: str) -> str:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,16 +17,16 @@ from consensus_dask.io.formats import TILED_FROM
 from consensus_dask.io.grids import Grid
 from consensus_dask.io.masks import read_masks
 from consensus_dask.io.store import Record, Store
-from consensus_dask.io.tallies import Overview, Tables, mean_scores
+from consensus_dask.io.tallies import Tables, mean_scores
 from consensus_dask.io.urls import absolute
 from consensus_dask.pictures import figures
 from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.segmentation.image import Masks
 
-PART = 5_000  # records
 
-
-def save_fusion(store: Store, image: Image, stamp: str, fusion: Fusion, grid: Grid, vouch: Callable[[], None]) -> None:
+def save_fusion(
+    store: Store, image: Image, stamp: str, fusion: Fusion, grid: Grid, vouch: Callable[[], None]
+) -> Record:
     """`vouch` raises unless the work may be stored. If a twin of this task was quicker, its result stays."""
     scores = [[None if math.isnan(x) else x for x in column] for column in fusion.experts.to_numpy().T.tolist()]
     record = _inputs(image) | {
@@ -42,13 +41,14 @@ def save_fusion(store: Store, image: Image, stamp: str, fusion: Fusion, grid: Gr
     whole = isinstance(fusion.labels, np.ndarray)
     contents = ome.encoded(fusion) if whole else {}
     vouch()
-    if store.has(image.name, stamp):
-        return
+    if twins := store.finished(image.name, stamp):
+        return twins
     store.reopen(image.name, keep=contents)
     if not whole:
         contents = ome.write_tiles(store.folder(image.name), fusion)
         vouch()
     store.commit(record, contents, ome.metadata(image.name, fusion.labels.shape, grid))
+    return record
 
 
 def save_failure(store: Store, image: Image, cause: str) -> None:
@@ -174,13 +174,6 @@ class Results(Mapping[str, Fusion]):
             return record
 
         return Tables.of(map(noted, self.store.records(self._left_out))), inputs
-
-
-def overview_of(results: Results) -> Overview:
-    overview, records = Overview(results.pooled), results.store.records(results.header["left_out"])
-    while part := list(islice(records, PART)):
-        overview.add(Tables.of(part))
-    return overview
 
 
 def stored_array(url: str) -> Any:

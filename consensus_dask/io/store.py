@@ -97,9 +97,9 @@ class Store:
         """An image's record. It is written last, so an image that has one is whole."""
         return _read(self.folder(name))
 
-    def has(self, name: str, stamp: str) -> bool:
-        """Whether an image is finished, from these very inputs."""
-        return bool((self.record(name) or {}).get("stamp") == stamp)
+    def finished(self, name: str, stamp: str) -> Record | None:
+        """An image's record, if it is of these very inputs."""
+        return record if (record := self.record(name)) and record.get("stamp") == stamp else None
 
     def records(self, apart_from: Iterable[str] = ()) -> Iterator[Record]:
         """Those of all images but the named ones."""

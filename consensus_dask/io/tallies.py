@@ -8,7 +8,7 @@ import pandas as pd
 
 from consensus_dask.io.store import Record
 
-KEPT = 20
+KEPT, PART = 20, 10_000
 MAIN_SCORES = ["reliability", "fineness", "dice", "object_f1", "images"]
 IMAGE_COLUMNS = {"image": object, "dispute": float, "experts": int, "optimal": bool, "gap": float, "converged": bool}
 
@@ -47,6 +47,11 @@ class Tables(NamedTuple):
         return scores.mul(compared, axis=0).assign(compared=compared, images=1).groupby("expert").sum()
 
 
+def gist(record: Record) -> Record:
+    """What the tables need of a record."""
+    return {key: record[key] for key in ("name", "scores", *list(IMAGE_COLUMNS)[1:])}
+
+
 def most_disputed_first(images: pd.DataFrame) -> pd.DataFrame:
     return images.sort_values(["dispute", "image"], ascending=[False, True])
 
@@ -58,10 +63,15 @@ def mean_scores(sums: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass
 class Overview:
-    """What a summary needs, in a size that does not grow with the corpus. `notable` has the worst images."""
+    """What a summary needs, in a size that does not grow with the corpus.
+
+    `fused` counts those `skipped` as finished too, and `notable` has the worst images.
+    """
 
     pooled: bool
     fused: int = 0
+    skipped: int = 0
+    left_out: int = 0
     failed: int = 0
     unproven: int = 0
     restless: int = 0
@@ -69,11 +79,19 @@ class Overview:
     notable: pd.DataFrame = field(default_factory=lambda: Tables.of([]).images)
     sums: pd.DataFrame = field(default_factory=pd.DataFrame)
     failures: dict[str, str] = field(default_factory=dict)
+    waiting: list[Record] = field(default_factory=list)
 
-    def add(self, part: Tables) -> None:
+    def add(self, record: Record) -> None:
+        self.waiting.append(record)
+        if len(self.waiting) >= PART:
+            self.settle()
+
+    def settle(self) -> None:
+        """Take in the records that wait."""
+        part, self.waiting = Tables.of(self.waiting), []
         images = part.images
         self.failed += len(part.failures)
-        self.failures |= list(part.failures.items())[: KEPT - len(self.failures)]
+        self.failures = dict(sorted((self.failures | part.failures).items())[:KEPT])
         if not len(images):
             return
         self.fused += len(images)

@@ -1,5 +1,6 @@
 """A function over many images, in batches on the workers, with a bounded number of tasks in flight."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -9,7 +10,7 @@ from consensus_dask.jobs.crew import vet
 from consensus_dask.jobs.spread import current_client
 
 Item = TypeVar("Item")
-LARGEST_BATCH, TASKS_PER_THREAD, LEAST_IN_FLIGHT = 32, 3, 8
+BATCH_SECONDS, LARGEST_BATCH, TASKS_PER_THREAD, LEAST_IN_FLIGHT = 1.0, 256, 3, 8
 
 
 class WorkerDied:
@@ -37,7 +38,7 @@ def _run(
     from distributed import KilledWorker, as_completed
 
     running, batches = as_completed(loop=client.loop), dict[Any, list[Item]]()
-    waiting, left = iter(items), len(items)
+    waiting, left, fitting = iter(items), len(items), 4
 
     def submit(batch: list[Item]) -> None:
         future = client.submit(partial(_each, function, batch), pure=False)
@@ -48,7 +49,7 @@ def _run(
         while left or batches:
             room = max(TASKS_PER_THREAD * sum(client.nthreads().values()), LEAST_IN_FLIGHT)
             while left and len(batches) < room:
-                size = min(left // (2 * room) + 1, LARGEST_BATCH)  # smaller towards the end, so all finish together
+                size = min(left // (2 * room) + 1, fitting)  # smaller towards the end, so all finish together
                 submit(list(islice(waiting, size)))
                 left -= size
             done = running.next_batch()
@@ -56,7 +57,9 @@ def _run(
             for future in done:
                 batch = batches.pop(future)
                 try:
-                    yield from zip(batch, future.result(), strict=True)
+                    outcomes, seconds = future.result()
+                    fitting = min(int(len(batch) * BATCH_SECONDS / (seconds + 1e-6)) + 1, 2 * fitting, LARGEST_BATCH)
+                    yield from zip(batch, outcomes, strict=True)
                 except KilledWorker:
                     for item in batch:
                         submit([item]) if len(batch) > 1 else suspects.append(item)
@@ -65,5 +68,6 @@ def _run(
             client.cancel(list(batches))
 
 
-def _each(function: Callable[[Item], Any], batch: list[Item]) -> list[Any]:
-    return [function(item) for item in batch]
+def _each(function: Callable[[Item], Any], batch: list[Item]) -> tuple[list[Any], float]:
+    started = time.perf_counter()
+    return [function(item) for item in batch], time.perf_counter() - started

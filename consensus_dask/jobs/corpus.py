@@ -1,7 +1,6 @@
 """Fusing a whole corpus into a store, and resuming."""
 
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from consensus_dask.core.words import count
 from consensus_dask.errors import InputError
 from consensus_dask.io.coco import check_categories
 from consensus_dask.io.corpus import SLIC, Image, Inputs, Pathlike, coco_files, find_corpus
@@ -18,6 +18,7 @@ from consensus_dask.io.lease import Lease, leased
 from consensus_dask.io.masks import read_image
 from consensus_dask.io.results import Results, save_failure, save_fusion
 from consensus_dask.io.store import Record, Store, recorded
+from consensus_dask.io.tallies import Overview, gist
 from consensus_dask.io.urls import absolute
 from consensus_dask.jobs.crew import needing, vouch
 from consensus_dask.jobs.images import Failure, Progress, for_each_image, ready, some_files
@@ -67,9 +68,9 @@ def fuse_corpus(
     job = CorpusJob(Inputs.of(source, superpixels, images, exclude), out, options, slots, overwrite)
     with job.holding():
         job.settle_kind()
-        failed = job.run(progress)["failed"]
-    if failed:
-        warnings.warn(f"{failed} images failed (see .failures); {job.failure}", stacklevel=2)
+        found = job.run(progress)
+    for name, cause in list(found.failures.items())[:1]:
+        warnings.warn(f"{count(found.failed, 'image')} failed (see .failures); {name}: {cause}", stacklevel=2)
     return Results(job.store)
 
 
@@ -81,7 +82,7 @@ class CorpusJob:
         self.options, self.reason = options.checked(inputs.superpixels is not None), AS_GIVEN
         self.images = find_corpus(inputs)
         self.slots = slots or self.images[0].masks[0].expert is None
-        self.overwrite, self.failure = overwrite, ""
+        self.overwrite = overwrite
         self._claim()
         self.store.check_apart(mask.url for image in self.images for mask in image.masks)
         self._settle_coco()
@@ -132,8 +133,7 @@ class CorpusJob:
         self.options, self.reason = settle_kind(clues, self.options)
         self._check_unchanged()
 
-    def run(self, progress: Progress | None) -> Counter[str]:
-        """Count the images that were "fused", "skipped" as finished, "failed", and "left out" for want of inputs."""
+    def run(self, progress: Progress | None) -> Overview:
         with needing([*some_files(self.images), self.lease.url]):
             left_out = (
                 [record["name"] for record in self.store.records(image.name for image in self.images)]
@@ -144,26 +144,30 @@ class CorpusJob:
             header |= {"images": len(self.images), "left_out": left_out}
             self.lease.check()
             self.store.begin(header | {"finished": False}, fresh=self.before is None)
-            counts, work = Counter({"left out": len(left_out)}), partial(_fuse, self.store, self.lease, self.options)
+            found = Overview(not self.slots, left_out=len(left_out))
+            work = partial(_fuse, self.store, self.lease, self.options)
             for image, outcome in for_each_image(work, self.images, progress):
                 if isinstance(outcome, Failure):
                     self.lease.check()
                     save_failure(self.store, image, outcome.cause)
-                    self.failure = f"{image.name}: {outcome.cause}"
-                counts["failed" if isinstance(outcome, Failure) else outcome] += 1
+                    outcome = False, {"name": image.name, "error": outcome.cause}
+                found.skipped += outcome[0]
+                found.add(outcome[1])
             self.lease.check()
             self.store.begin(header | {"finished": True}, fresh=False)
-        return counts
+        found.settle()
+        return found
 
 
 def _clues(options: Options, image: Image) -> Clues:
     return find_clues(ready(read_image(image._replace(superpixels=None), options.kind)[0]), options)
 
 
-def _fuse(store: Store, lease: Lease, options: Options, image: Image) -> str:
+def _fuse(store: Store, lease: Lease, options: Options, image: Image) -> tuple[bool, Record]:
+    """Whether it was finished already, and what the summary needs."""
     stamp = image.stamp()  # before the files are read, so that a change meanwhile shows next time
-    if store.has(image.name, stamp):
-        return "skipped"
+    if record := store.finished(image.name, stamp):
+        return True, gist(record)
     masks, grid = read_image(image, options.kind)
-    save_fusion(store, image, stamp, fuse_masks(ready(masks), options, on_workers), grid, partial(vouch, lease))
-    return "fused"
+    fusion = fuse_masks(ready(masks), options, on_workers)
+    return False, gist(save_fusion(store, image, stamp, fusion, grid, partial(vouch, lease)))
