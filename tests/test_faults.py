@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 import signal
 import socket
@@ -94,7 +95,9 @@ def test_every_task_runs_twice_at_once(pattern, out, clean, client):
     job = corpus.CorpusJob(Inputs.of(pattern, None, None, ()), out, Options(), slots=False, overwrite=False)
     with job.holding():
         job.settle_kind()
-        task = partial(batches._each, partial(corpus._fuse, job.store, job.lease, job.options), list(job.images))
+        task = partial(
+            batches._each, pickle.dumps((partial(corpus._fuse, job.store, job.lease, job.options), [*job.images]))
+        )
         twins = client.gather([client.submit(task, workers=worker, pure=False) for worker in client.nthreads()])
         job.before = {"begun": True}
         assert job.run(None).skipped == IMAGES

@@ -1,5 +1,6 @@
 """The command and its subcommands."""
 
+import gc
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ class Commands(click.Group):
     """Users' mistakes and troubles with storage end in a message, not a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(50_000)  # by default, a third of a small job or a long listing goes on looking for cycles
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:

@@ -5,7 +5,9 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -67,23 +69,24 @@ class Inputs:
         )
 
 
-def find_corpus(inputs: Inputs) -> Sequence[Image]:
-    """The images in order of name, each with its masks in order of expert."""
+def find_corpus(inputs: Inputs) -> Spool[Image]:
+    """The images in order of name and with that as their key, each with its masks in order of expert."""
     found: Iterable[Match] = _mask_files(inputs.source)
     found = _told_apart(by_image(found)) if "*" in inputs.source else found
     masks = by_image(_without(found, inputs.exclude) if inputs.exclude else found)
     spelling: dict[str, str] = {}
-    corpus = Spool(_image(group, spelling) for group in masks.groups())
+    spooled = partial(Spool[Image], key=attrgetter("name"), kind=Image)
+    corpus = spooled(_image(group, spelling) for group in masks.groups())
     if inputs.superpixels == SLIC:
         photographed = _attach(corpus, "photo", str(inputs.images), PHOTOS)
-        return Spool(image._replace(superpixels=SLIC) for image in photographed)
+        return spooled(image._replace(superpixels=SLIC) for image in photographed)
     if inputs.images:  # so that a slip shows now, and not in the report
         any(files_of((image.name for image in corpus), inputs.images, PHOTOS))
-    return Spool(_attach(corpus, "superpixels", inputs.superpixels, READERS)) if inputs.superpixels else corpus
+    return spooled(_attach(corpus, "superpixels", inputs.superpixels, READERS)) if inputs.superpixels else corpus
 
 
-def coco_files(corpus: Iterable[Image]) -> list[str]:
-    return sorted({mask.url for image in corpus for mask in image.masks if mask.url.lower().endswith(COCO)})
+def coco_files(urls: Iterable[str]) -> list[str]:
+    return sorted({url for url in urls if url.lower().endswith(COCO)})
 
 
 def with_coco_images(found: Iterable[Match]) -> Iterator[Match]:
@@ -107,7 +110,7 @@ def find_files(source: str, suffixes: Collection[str]) -> Iterator[Match]:
 
 
 def by_image(found: Iterable[Match]) -> Spool[Match]:
-    return Spool(found, lambda match: folded(str(match.image)))
+    return Spool(found, lambda match: folded(str(match.image)), Match)
 
 
 def _named(match: Match) -> Match:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +14,7 @@ from zarr.codecs import BytesCodec, ZstdCodec
 from consensus_dask.core.types import Array
 from consensus_dask.io import files
 from consensus_dask.io.arrays import open_zarr, store_arrays
+from consensus_dask.io.formats import TILED_FROM
 from consensus_dask.io.grids import Grid, ome_grid
 from consensus_dask.segmentation.fusion import Fusion
 
@@ -65,13 +67,35 @@ def _array_metadata(shape: Shape, dtype: np.dtype, chunks: Shape, spatial: bool)
 def _encoded(name: str, array: Array, spatial: bool = True) -> dict[str, bytes]:
     chunks = tuple(min(size, CHUNK_SIDE[array.ndim]) or 1 for size in array.shape)
     contents = {f"{name}/zarr.json": _array_metadata(array.shape, array.dtype, chunks, spatial)}
-    for place in np.ndindex(*(math.ceil(size / side) for size, side in zip(array.shape, chunks, strict=True))):
-        chunk = array[tuple(slice(at * side, (at + 1) * side) for at, side in zip(place, chunks, strict=True))]
+    for key, part in _chunks(array.shape, chunks):
+        chunk = array[part]
         if chunk.shape != chunks:
             chunk = np.pad(chunk, [(0, side - size) for side, size in zip(chunks, chunk.shape, strict=True)])
         little = np.ascontiguousarray(chunk, array.dtype.newbyteorder("<"))
-        contents["/".join([name, "c", *map(str, place)])] = bytes(Zstd(COMPRESSION).encode(little))
+        contents[f"{name}/{key}"] = bytes(Zstd(COMPRESSION).encode(little))
     return contents
+
+
+def _chunks(shape: Shape, chunks: Shape) -> Iterator[tuple[str, tuple[slice, ...]]]:
+    for place in np.ndindex(*(math.ceil(size / side) for size, side in zip(shape, chunks, strict=True))):
+        part = tuple(slice(at * side, (at + 1) * side) for at, side in zip(place, chunks, strict=True))
+        yield "/".join(["c", *map(str, place)]), part
+
+
+def stored_array(url: str) -> Any:
+    """A Dask array where it is large. A small one is read as `encoded` wrote it, ten times as quickly as by Zarr."""
+    with files.reading(url):
+        form = json.loads(files.read(f"{url}/zarr.json"))
+        shape, chunks = form["shape"], form["chunk_grid"]["configuration"]["chunk_shape"]
+        if math.prod(shape) > TILED_FROM:
+            import dask.array as da
+
+            return da.from_array(open_zarr(url), chunks, name=False)
+        array = np.zeros(shape, np.dtype(form["data_type"]).newbyteorder("<"))
+        for key, part in _chunks(shape, chunks):
+            chunk = np.frombuffer(Zstd().decode(files.read(f"{url}/{key}")), array.dtype).reshape(chunks)
+            array[part] = chunk[tuple(map(slice, array[part].shape))]
+        return array
 
 
 def _stored(url: str, images: dict[str, Any]) -> Any:

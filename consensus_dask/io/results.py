@@ -11,11 +11,10 @@ import pandas as pd
 from consensus_dask.core.words import count
 from consensus_dask.errors import InputError
 from consensus_dask.io import ome
-from consensus_dask.io.arrays import open_zarr
 from consensus_dask.io.corpus import Image, MaskFile, Pathlike
-from consensus_dask.io.formats import TILED_FROM
 from consensus_dask.io.grids import Grid
 from consensus_dask.io.masks import read_masks
+from consensus_dask.io.ome import stored_array
 from consensus_dask.io.store import Record, Store
 from consensus_dask.io.tallies import Tables, mean_scores
 from consensus_dask.io.urls import absolute
@@ -174,16 +173,6 @@ class Results(Mapping[str, Fusion]):
             return record
 
         return Tables.of(map(noted, self.store.records(self._left_out))), inputs
-
-
-def stored_array(url: str) -> Any:
-    """A NumPy array, or a Dask array where it is large."""
-    array = open_zarr(url)
-    if math.prod(array.shape) <= TILED_FROM:
-        return array[...]
-    import dask.array as da
-
-    return da.from_array(array, array.chunks, name=False)
 
 
 def open_results(out: Pathlike) -> Any:

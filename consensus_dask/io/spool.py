@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 Item = TypeVar("Item")
 
@@ -14,11 +14,12 @@ Item = TypeVar("Item")
 class Spool(Sequence[Item]):
     """Items in a nameless temporary database, which only this process can open. `key` says which belong together."""
 
-    def __init__(self, items: Iterable[Item], key: Callable[[Item], str] = lambda _: "") -> None:
-        self._rows = sqlite3.connect("", check_same_thread=False)
+    def __init__(self, items: Iterable[Item], key: Callable[[Item], str], kind: Any = None) -> None:
+        """Named tuples of one `kind` are kept as plain ones, which is several times quicker."""
+        self._rows, self._kind = sqlite3.connect("", check_same_thread=False), kind
         weakref.finalize(self, self._rows.close)
         self._rows.execute("create table items (key, item)")
-        rows = ((_bytes(key(item)), pickle.dumps(item)) for item in items)
+        rows = ((_bytes(key(item)), pickle.dumps(tuple(cast(Any, item)) if kind else item)) for item in items)
         self._count = self._rows.executemany("insert into items values (?, ?)", rows).rowcount
         self._rows.execute("create index keys on items (key)")
 
@@ -34,6 +35,9 @@ class Spool(Sequence[Item]):
     def __iter__(self) -> Iterator[Item]:
         return map(itemgetter(1), self._select("order by rowid"))
 
+    def keys(self) -> Iterator[str]:
+        return (key.decode(errors="surrogatepass") for [key] in self._rows.execute("select key from items"))
+
     def group(self, key: str) -> list[Item]:
         return [item for _, item in self._select("where key = ? order by rowid", _bytes(key))]
 
@@ -43,7 +47,7 @@ class Spool(Sequence[Item]):
 
     def _select(self, clause: str, *values: object) -> Iterator[tuple[bytes, Item]]:
         for key, item in self._rows.execute(f"select * from items {clause}", values):
-            yield key, pickle.loads(item)
+            yield key, self._kind._make(pickle.loads(item)) if self._kind else pickle.loads(item)
 
 
 def _bytes(key: str) -> bytes:

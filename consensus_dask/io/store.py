@@ -66,9 +66,11 @@ class Store:
             raise InputError(f"{self.url} holds the results of {header['job']}, not of {job}. {ELSEWHERE}")
         return header
 
-    def check_apart(self, inputs: Iterable[str]) -> None:
-        if inside := next((url for url in inputs if f"{url}/".startswith(f"{self.url}/")), None):
-            raise InputError(f"the input {inside} lies inside the store {self.url}: choose another output")
+    def kept_apart(self, url: str) -> str:
+        """An input, once it is sure that replacing the results would not remove it."""
+        if f"{url}/".startswith(f"{self.url}/"):
+            raise InputError(f"the input {url} lies inside the store {self.url}: choose another output")
+        return url
 
     def check_same(self, before: Record | None, now: Record, apart_from: Collection[str] = ()) -> None:
         old, new = ((header or now)["inputs"] | (header or now)["options"] for header in (before, now))

@@ -1,9 +1,12 @@
 """Images' records as tables, and the few figures on a whole corpus that can be gathered a part at a time."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from consensus_dask.io.store import Record
@@ -11,6 +14,7 @@ from consensus_dask.io.store import Record
 KEPT, PART = 20, 10_000
 MAIN_SCORES = ["reliability", "fineness", "dice", "object_f1", "images"]
 IMAGE_COLUMNS = {"image": object, "dispute": float, "experts": int, "optimal": bool, "gap": float, "converged": bool}
+PROOF = itemgetter("optimal", "gap", "converged")
 
 
 class Tables(NamedTuple):
@@ -22,23 +26,19 @@ class Tables(NamedTuple):
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> "Tables":
-        images, scores, columns, failures = [], [], [], {}
+        images, experts, scores, failures = [], [], defaultdict(list), {}
         for record in records:
             if "error" in record:
                 failures[record["name"]] = record["error"]
                 continue
-            name, experts, columns = record["name"], record["experts"], list(record["scores"])
-            images.append(
-                (name, record["dispute"], len(experts), record["optimal"], record["gap"], record["converged"])
-            )
-            scores += [(name, *row) for row in zip(experts, *record["scores"].values(), strict=True)]
-        return cls(
-            most_disputed_first(
-                pd.DataFrame(images, columns=list(IMAGE_COLUMNS)).astype(IMAGE_COLUMNS).set_index("image")
-            ),
-            pd.DataFrame(scores, columns=["image", "expert", *columns]).set_index(["image", "expert"]).astype(float),
-            failures,
-        )
+            images.append((record["name"], record["dispute"], len(record["experts"]), *PROOF(record)))
+            experts += record["experts"]
+            for column, values in record["scores"].items():
+                scores[column] += values
+        table = pd.DataFrame(images, columns=list(IMAGE_COLUMNS)).astype(IMAGE_COLUMNS).set_index("image")
+        index = pd.MultiIndex.from_arrays([table.index.repeat(table["experts"]), experts], names=["image", "expert"])
+        columns = {column: np.array(values, float) for column, values in scores.items()}
+        return cls(most_disputed_first(table), pd.DataFrame(columns, index), failures)
 
     def sums(self) -> pd.DataFrame:
         """A row an expert. An image with one expert says nothing of that expert, and adds only to the `images`."""
@@ -49,7 +49,7 @@ class Tables(NamedTuple):
 
 def gist(record: Record) -> Record:
     """What the tables need of a record."""
-    return {key: record[key] for key in ("name", "scores", *list(IMAGE_COLUMNS)[1:])}
+    return {key: record[key] for key in ("name", "scores", "dispute", "experts", "optimal", "gap", "converged")}
 
 
 def most_disputed_first(images: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
+import cloudpickle
+
 from consensus_dask.jobs.crew import vet
 from consensus_dask.jobs.spread import current_client
 
@@ -41,7 +43,7 @@ def _run(
     waiting, left, fitting = iter(items), len(items), 4
 
     def submit(batch: list[Item]) -> None:
-        future = client.submit(partial(_each, function, batch), pure=False)
+        future = client.submit(partial(_each, cloudpickle.dumps((function, batch))), pure=False)
         batches[future] = batch
         running.add(future)
 
@@ -68,6 +70,8 @@ def _run(
             client.cancel(list(batches))
 
 
-def _each(function: Callable[[Item], Any], batch: list[Item]) -> tuple[list[Any], float]:
+def _each(packed: bytes) -> tuple[list[Any], float]:
+    """The batch comes packed, so that the scheduler does not unpack and pack every item again."""
+    function, batch = cloudpickle.loads(packed)
     started = time.perf_counter()
     return [function(item) for item in batch], time.perf_counter() - started

@@ -38,7 +38,7 @@ class ClusteringJob:
             raise InputError(f"the output is a Zarr store, not a {suffix} file: give it a name such as out.zarr")
         inputs = {name: value for name, value in asdict(source).items() if name != "features"}
         self.header = recorded("cluster" if source.features else "combine", inputs, options)
-        self.store.check_apart([self.url])
+        self.store.kept_apart(self.url)
         self.overwrite = overwrite
         self._claim()
         self.header["stamp"] = files.digest([self.url])

@@ -84,8 +84,8 @@ class CorpusJob:
         self.slots = slots or self.images[0].masks[0].expert is None
         self.overwrite = overwrite
         self._claim()
-        self.store.check_apart(mask.url for image in self.images for mask in image.masks)
-        self._settle_coco()
+        urls = (mask.url for image in self.images for mask in image.masks)
+        self._settle_coco(coco_files(map(self.store.kept_apart, urls)))
         self._check_unchanged()
 
     def _claim(self) -> None:
@@ -101,8 +101,8 @@ class CorpusJob:
             self._check_unchanged()
             yield
 
-    def _settle_coco(self) -> None:
-        if not (urls := coco_files(self.images)):
+    def _settle_coco(self, urls: list[str]) -> None:
+        if not urls:
             return
         if self.options.kind is None:
             self.options, self.reason = self.options.of_kind("segments"), "COCO files outline objects"
@@ -135,11 +135,7 @@ class CorpusJob:
 
     def run(self, progress: Progress | None) -> Overview:
         with needing([*some_files(self.images), self.lease.url]):
-            left_out = (
-                [record["name"] for record in self.store.records(image.name for image in self.images)]
-                if self.before
-                else []
-            )
+            left_out = [record["name"] for record in self.store.records(self.images.keys())] if self.before else []
             header = self._given() | {"reason": self.reason, "slots": self.slots}
             header |= {"images": len(self.images), "left_out": left_out}
             self.lease.check()

@@ -9,8 +9,9 @@ import pandas as pd
 from consensus_dask.errors import InputError
 from consensus_dask.io.corpus import Image, MaskFile, by_image, find_files, with_coco_images
 from consensus_dask.io.formats import COCO, READERS, suffix_of
+from consensus_dask.io.ome import stored_array
 from consensus_dask.io.patterns import folded, is_pattern
-from consensus_dask.io.results import Results, read_again, stored_array
+from consensus_dask.io.results import Results, read_again
 from consensus_dask.io.store import Store
 from consensus_dask.io.urls import absolute
 from consensus_dask.jobs.crew import needing

@@ -19,7 +19,8 @@ from consensus_dask.io import coco_export, files, ome
 from consensus_dask.io.arrays import store_array
 from consensus_dask.io.corpus import PHOTOS, Image, coco_files, find_files
 from consensus_dask.io.formats import COCO, MOST_PIXELS, stem_of, suffix_of
-from consensus_dask.io.results import Results, open_results, stored_array, unchanged
+from consensus_dask.io.ome import stored_array
+from consensus_dask.io.results import Results, open_results, unchanged
 from consensus_dask.io.sheets import encoded_table
 from consensus_dask.io.store import Record, Store
 from consensus_dask.io.urls import absolute, system
@@ -74,7 +75,9 @@ class ExportJob:
             files.remove(mark)
         done = [image for image in self.images if isinstance(outcomes[image.name], coco_export.Traced)]
         if done:
-            content = coco_export.encoded([outcomes[image.name] for image in done], coco_files(done))
+            content = coco_export.encoded(
+                [outcomes[image.name] for image in done], coco_files(mask.url for image in done for mask in image.masks)
+            )
             files.write(f"{self.dest}/masks{COCO}", json.dumps(content).encode())
         for url, table in self.tables.items():
             files.write(url, encoded_table(table, suffix_of(url)))
