@@ -1,5 +1,6 @@
 """Timing, and readers for the public data."""
 
+import os
 import subprocess
 import sys
 import time
@@ -30,6 +31,7 @@ class Cost(NamedTuple):
 
 
 def command(*arguments):
+    os.sync()  # so that no command pays for what an earlier one wrote
     started, peak, client = time.perf_counter(), 0, 0
     process = psutil.Popen([COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:

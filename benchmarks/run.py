@@ -7,10 +7,11 @@ from graphs import solver
 from huge import huge
 from masks import bsds, classes, corpus, objects
 from scale import scale, workers
+from sweep import commands, functions
 from tables import features, large, pools, speed, table1
 
 MASKS, TABLES = (bsds, objects, classes, solver, corpus, huge, scale, workers), (table1, pools, features, speed, large)
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in MASKS + TABLES}
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (*MASKS, *TABLES, functions, commands)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -26,7 +26,10 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """`kind` and `method` are None only while the masks have yet to settle them."""
+    """`kind` and `method` are None only while the masks have yet to settle them.
+
+    `whites_apart` is found, not given: some mask of the corpus has both 1 and 255, say, so they are two classes.
+    """
 
     kind: str | None = None
     method: str | None = None
@@ -34,6 +37,7 @@ class Options:
     background: int | None = 0
     ignore: int | None = None
     time_limit: float | None = None
+    whites_apart: bool = False
 
     def checked(self, superpixels: bool = False) -> "Options":
         """The same choices, with all that they imply filled in."""
@@ -55,7 +59,7 @@ class Options:
         if ignore is not None and ignore == background:
             raise InputError(f"{ignore} can't be both background and ignored: give another background, or none")
         method = method or (METHODS[kind][0] if kind else None)
-        return Options(kind, method, prior, background, ignore, checked_time_limit(self.time_limit))
+        return Options(kind, method, prior, background, ignore, checked_time_limit(self.time_limit), self.whites_apart)
 
     def of_kind(self, kind: str) -> "Options":
         return replace(self, kind=kind).checked()

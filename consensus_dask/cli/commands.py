@@ -1,5 +1,6 @@
 """The command and its subcommands."""
 
+import atexit
 import gc
 from typing import Any
 
@@ -14,6 +15,7 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         gc.set_threshold(50_000)  # by default, a third of a small job or a long listing goes on looking for cycles
+        atexit.register(gc.freeze)  # and half a second more at the exit
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:

@@ -91,7 +91,7 @@ def coco_files(urls: Iterable[str]) -> list[str]:
 
 def with_coco_images(found: Iterable[Match]) -> Iterator[Match]:
     """A COCO file stands for each mask in it."""
-    return (each for match in found for each in (coco_masks(match) if match.url.lower().endswith(COCO) else [match]))
+    return (each for match in found for each in (coco_masks(match) if suffix_of(match.url) == COCO else [match]))
 
 
 def find_files(source: str, suffixes: Collection[str]) -> Iterator[Match]:
@@ -114,9 +114,10 @@ def by_image(found: Iterable[Match]) -> Spool[Match]:
 
 
 def _named(match: Match) -> Match:
+    if match.image and "." not in match.image:
+        return match
     image, suffix = match.image or match.url.rpartition("/")[2], suffix_of(match.url)
-    image = image[: -len(suffix)] if suffix and image.lower().endswith(suffix) else image
-    return match if image == match.image else match._replace(image=image)
+    return match._replace(image=image[: -len(suffix)] if suffix and image.lower().endswith(suffix) else image)
 
 
 def _mask_files(source: str) -> Iterator[Match]:
@@ -126,7 +127,7 @@ def _mask_files(source: str) -> Iterator[Match]:
         yield from read_manifest(source)
         return
     coco, match = suffix_of(source) == COCO, None
-    for match in with_coco_images(find_files(source, [COCO if coco else ".mat"])):
+    for match in with_coco_images(find_files(source, [COCO])) if coco else find_files(source, [".mat"]):
         if not match.expert and coco:
             raise InputError(
                 f"{match.url} doesn't say who drew what. Give its annotations a rater_id, "

@@ -1,4 +1,6 @@
-"""Files by path or fsspec URL."""
+"""Files by path or fsspec URL. Local ones go through `os`, since pathlib or fsspec would double a small file's cost."""
+
+# ruff: noqa: PTH
 
 import glob
 import hashlib
@@ -46,7 +48,7 @@ def children(url: str) -> list[str]:
     """The names in a folder, sorted. What is not a folder has none."""
     try:
         if "://" not in url:
-            return sorted(os.listdir(url or "/"))  # noqa: PTH208 - many times quicker than pathlib or fsspec
+            return sorted(os.listdir(url or "/"))
         entries = {entry.rstrip("/") for entry in system(url).ls(url, detail=False)} - {_path(url).rstrip("/")}
         return sorted(entry.rpartition("/")[2] for entry in entries)
     except (FileNotFoundError, NotADirectoryError):
@@ -71,7 +73,7 @@ def opened(url: str, mode: str = "rb", **options: Any) -> Any:
 def read(url: str) -> bytes:
     if "://" in url:
         return bytes(system(url).cat_file(url))
-    with open(url, "rb", buffering=0) as stream:  # noqa: PTH123 - pathlib would double a small file's cost
+    with open(url, "rb", buffering=0) as stream:
         return stream.read()
 
 
@@ -97,19 +99,19 @@ def write(url: str, content: bytes) -> None:
     if "://" in url:
         system(url).pipe_file(url, content)
         return
-    partial = Path(f"{url}.{uuid.uuid4().hex}{PARTIAL}")
+    partial = f"{url}.{uuid.uuid4().hex}{PARTIAL}"
     try:
-        partial.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(content)
+        os.makedirs(url.rpartition("/")[0] or "/", exist_ok=True)
+        with open(partial, "wb") as stream:
+            stream.write(content)
         try:
-            partial.replace(url)
+            os.replace(partial, url)
         except FileNotFoundError:  # a twin of this task took it for a dead one's litter
             write(url, content)
     except OSError as error:
-        raise Stopped(f"{url} can't be written: {error.strerror or error}") from error
-    finally:
         with suppress(OSError):
-            partial.unlink()
+            os.unlink(partial)
+        raise Stopped(f"{url} can't be written: {error.strerror or error}") from error
 
 
 def write_all(contents: dict[str, bytes]) -> None:
@@ -160,7 +162,7 @@ def digest(urls: list[str], about: Any = None) -> str:
 
 def _signature(url: str) -> list[Any]:
     """What changes when a file, or any file in a folder, does."""
-    if "://" not in url and not stat.S_ISDIR((status := os.stat(url)).st_mode):  # noqa: PTH116 - many times quicker
+    if "://" not in url and not stat.S_ISDIR((status := os.stat(url)).st_mode):
         return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     files = system(url)
     info = files.info(os.path.realpath(url) if "://" not in url else url)

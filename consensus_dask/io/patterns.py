@@ -52,15 +52,14 @@ def _regex(part: str) -> re.Pattern[str]:
 
 
 def _walk(found: Match, levels: list[re.Pattern[str]]) -> Iterator[Match]:
-    if not levels:
-        yield found
-        return
     level = levels[0]
     starred = len(levels) > 1 and not level.groups and FIELDS["*"] in level.pattern
+    again = [field for field in level.groupindex if getattr(found, field)]  # a field that stands twice must agree
     for name in files.children(found.url):
         if (match := level.fullmatch(unicodedata.normalize("NFC", name))) and not LITTER.fullmatch(name):
             fields = match.groupdict()
-            if all(folded(getattr(found, field) or text) == folded(text) for field, text in fields.items()):
-                image, expert = found.image or fields.get("image"), found.expert or fields.get("expert")
-                deeper = Match(f"{found.url}/{name}", image, expert, found.folders + (name,) * starred)
-                yield from _walk(deeper, levels[1:])
+            if again and any(folded(getattr(found, field)) != folded(fields[field]) for field in again):
+                continue
+            image, expert = found.image or fields.get("image"), found.expert or fields.get("expert")
+            deeper = Match(f"{found.url}/{name}", image, expert, found.folders + (name,) * starred)
+            yield from _walk(deeper, levels[1:]) if len(levels) > 1 else [deeper]

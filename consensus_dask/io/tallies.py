@@ -26,7 +26,7 @@ class Tables(NamedTuple):
 
     @classmethod
     def of(cls, records: Iterable[Record]) -> "Tables":
-        images, experts, scores, failures = [], [], defaultdict(list), {}
+        images, experts, scores, failures = [], [], defaultdict[str, list[float]](list), {}
         for record in records:
             if "error" in record:
                 failures[record["name"]] = record["error"]

@@ -18,9 +18,16 @@ SETTINGS = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**24,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**20,
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",  # these watchers only feed a dashboard
+    "distributed.admin.system-monitor.interval": "5s",
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
 }
+LOCAL_WORKER = """
+import gc, signal
+signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command to answer
+gc.set_threshold(50_000)
+"""
 FIRST_WORD, SCHEDULER_WAIT = 15, 600  # seconds without workers before a message; and for an operator's scheduler
 log = logging.getLogger(__name__)
 
@@ -95,7 +102,7 @@ def _local(workers: int | None) -> Any:
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
-        preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],  # Ctrl-C is for the command to answer
+        preload=[LOCAL_WORKER],
         silence_logs=logging.CRITICAL,
     )
 

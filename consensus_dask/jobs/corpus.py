@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -92,6 +92,8 @@ class CorpusJob:
         self.before = self.store.claim("fuse", self.overwrite)
         if self.before and self.options.kind is None and self.before["reason"] == AS_GIVEN:
             self.options = self.options.of_kind(self.before["options"]["kind"])
+        if self.before and self.before["options"].get("whites_apart"):
+            self.options = replace(self.options, whites_apart=True)
 
     @contextmanager
     def holding(self) -> Iterator[None]:
@@ -117,21 +119,30 @@ class CorpusJob:
         return recorded("fuse", asdict(self.inputs), asdict(self.options))
 
     def settle_kind(self) -> None:
-        """Decide the kind from images spread over the corpus. A resume decides again, since experts may have joined."""
-        if self.options.kind is not None:
+        """Decide what holds for the whole corpus. A resume decides again, since experts may have joined."""
+        given = self.options.kind
+        if given == "segments" or (given and len(self.images) == 1):
             return
-        order = np.random.default_rng(0).permutation(len(self.images))
-        shuffled = (self.images[at] for alone in (0, 1) for at in order if (len(self.images[at].masks) < 2) == alone)
-        outcomes: list[Any] = []
-        with needing(some_files(self.images)):
-            while sample := list(islice(shuffled, SAMPLE)):  # past the first only while all is empty or unreadable
-                outcomes += [outcome for _, outcome in for_each_image(partial(_clues, self.options), sample)]
-                if any(isinstance(outcome, Clues) and outcome.ids.foreground for outcome in outcomes):
-                    break
-        if not (clues := [outcome for outcome in outcomes if isinstance(outcome, Clues)]):
+        outcomes = self._sampled()
+        clues = [outcome for outcome in outcomes if isinstance(outcome, Clues)]
+        if not (given or clues):
             raise InputError(f"no image can be read; for one, {min(outcome.cause for outcome in outcomes)}")
-        self.options, self.reason = settle_kind(clues, self.options)
+        if not given:
+            self.options, self.reason = settle_kind(clues, self.options)
+        apart = self.options.kind == "classes" and any(clue.two_whites for clue in clues)
+        self.options = replace(self.options, whites_apart=apart or self.options.whites_apart)
         self._check_unchanged()
+
+    def _sampled(self) -> list[Any]:
+        """The clues or failures of images spread over the corpus, those with several experts first."""
+        order, outcomes = np.random.default_rng(0).permutation(len(self.images)), list[Any]()
+        shuffled = (self.images[at] for alone in (0, 1) for at in order if (len(self.images[at].masks) < 2) == alone)
+        with needing(some_files(self.images)):
+            while sample := list(islice(shuffled, SAMPLE)):
+                outcomes += [outcome for _, outcome in for_each_image(partial(_clues, self.options), sample)]
+                if self.options.kind or any(isinstance(each, Clues) and each.ids.foreground for each in outcomes):
+                    break  # otherwise all is empty or unreadable so far
+        return outcomes
 
     def run(self, progress: Progress | None) -> Overview:
         with needing([*some_files(self.images), self.lease.url]):

@@ -108,6 +108,11 @@ def mean_dice(counts: Floats, marked: Bools) -> Floats:
     return share(dice.sum(axis=1), (sizes > 0).sum(axis=1), 1.0)
 
 
+def has_two_whites(atoms: Atoms) -> bool:
+    """Whether one mask holds two of the values that programs save a binary mask's foreground as."""
+    return bool((np.bincount(atoms.column[atoms.marked & np.isin(atoms.value, list(WHITES))]) > 1).any())
+
+
 def one_white(atoms: Atoms) -> Atoms:
     """The same atoms, where binary masks saved as 0/1 and as 0/255 have one foreground value: the largest."""
     whites = atoms.sole_foregrounds().values()

@@ -17,7 +17,7 @@ RULES = {"staple": model.staple, "vote": model.vote}
 def class_atoms(cells: Cells, options: Options) -> tuple[Atoms, Ints]:
     """The atoms, and each cell's atom."""
     atoms, atom = find_atoms(cells.values, totals(cells.row, cells.area), options.background, options.ignore)
-    return model.one_white(atoms), atom[cells.row]
+    return atoms if options.whites_apart else model.one_white(atoms), atom[cells.row]
 
 
 def fuse_classes(cells: Cells, names: list[object], options: Options, dtypes: list[np.dtype]) -> Fusion:

@@ -10,6 +10,7 @@ import numpy as np
 from consensus_dask.core.types import Array
 from consensus_dask.core.views import Layer
 from consensus_dask.errors import InputError
+from consensus_dask.model.classes import has_two_whites
 from consensus_dask.model.kind import Evidence, blurred_experts, decide_kind, evidence, is_binary
 from consensus_dask.options import Options
 from consensus_dask.segmentation.cells import Cells, find_cells
@@ -84,6 +85,7 @@ class Clues(NamedTuple):
 
     ids: Evidence
     border: tuple[int, int]
+    two_whites: bool
 
 
 def find_clues(masks: Masks, options: Options) -> Clues:
@@ -101,7 +103,7 @@ def find_clues(masks: Masks, options: Options) -> Clues:
                     side = np.rint(np.asarray(array[(slice(None),) * axis + (end,)]) * 1.0)
                     background += int((side == options.background).sum())
                     marked += int(((side != options.background) & (side != options.ignore)).sum())
-    return Clues(ids, (background, marked))
+    return Clues(ids, (background, marked), has_two_whites(atoms))
 
 
 def settle_kind(sample: Sequence[Clues], options: Options) -> tuple[Options, str]:

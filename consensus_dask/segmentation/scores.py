@@ -33,6 +33,7 @@ def compare(masks: Masks, sets: list[Pairs], names: list[str], options: Options)
 
     def score(first: int, second: int) -> list[float] | None:
         pair, _ = find_atoms(values[:, [first, second]], mass, options.background, options.ignore)
+        pair = pair if options.whites_apart else one_white(pair)
         both = (pair.said != NO_VOTE).all(axis=1)
         if not both.any():
             return None
@@ -62,7 +63,7 @@ def _gce(pair: Atoms) -> float:
 
 
 def _dice(pair: Atoms) -> float:
-    classes = Classes(one_white(pair))
+    classes = Classes(pair)
     return float(mean_dice(classes.counts_against(classes.said[:, 0]), classes.marked)[1])
 
 
