@@ -60,12 +60,13 @@ def lattice(side):
 
 SIDES, ROWS, FEW_ROWS = (50, 500, 1_580), (1_000, 100_000, 1_000_000), (500, 10_000, 100_000)
 SMALL_SIDES = 50, 250, 790
+segments = partial(cd.fuse, kind="segments")
 FUNCTIONS = {
-    "fuse, 2 experts": (partial(regions, experts=2), SIDES, cd.fuse),
-    "fuse, 5 experts": (regions, SIDES, cd.fuse),
-    "fuse, 100 experts": (partial(regions, experts=100), SMALL_SIDES, cd.fuse),
-    "fuse, 3D": (partial(regions, axes=3), (20, 100, 215), partial(cd.fuse, kind="segments")),
-    "fuse, 5% noise": (partial(regions, noise=0.05), SIDES, cd.fuse),
+    "fuse, 2 experts": (partial(regions, experts=2), SIDES, segments),
+    "fuse, 5 experts": (regions, SIDES, segments),
+    "fuse, 100 experts": (partial(regions, experts=100), SMALL_SIDES, segments),
+    "fuse, 3D": (partial(regions, axes=3), (20, 100, 215), segments),
+    "fuse, 5% noise": (partial(regions, noise=0.05), SIDES, segments),
     "fuse, classes": (partial(regions, classes=4), SIDES, cd.fuse),
     "fuse, classes, 20 experts, 10% noise": (partial(regions, experts=20, noise=0.1, classes=4), SIDES, cd.fuse),
     "fuse, classes, 100 experts": (partial(regions, experts=100, classes=4), SMALL_SIDES, cd.fuse),

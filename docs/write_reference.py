@@ -17,7 +17,8 @@ Written by `docs/write_reference.py` from the commands and the docstrings.
 
 ## Commands
 
-The exit status is 0 for success, 1 if anything failed, 2 for a wrong option and 130 after Ctrl-C. Every command takes these:
+The exit status is 0 for success, 1 if anything failed, 2 for a wrong option and 130 after Ctrl-C.
+Every command takes these:
 """
 
 

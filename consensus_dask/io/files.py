@@ -1,7 +1,5 @@
 """Files by path or fsspec URL. Local ones go through `os`, since pathlib or fsspec would double a small file's cost."""
 
-# ruff: noqa: PTH
-
 import glob
 import hashlib
 import json

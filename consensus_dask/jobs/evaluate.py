@@ -1,5 +1,6 @@
 """Scoring a store's results against the experts, or against reference masks."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, product
 from typing import NamedTuple
@@ -48,7 +49,7 @@ def to_score(results: Results, reference: str | None) -> list[Image]:
 
 
 def evaluate(results: Results, images: list[Image], progress: Progress | None) -> Evaluation:
-    options = Options(**results.options | {"time_limit": None})
+    options = replace(Options(**results.options), time_limit=None)
     with needing([results.store.url, *some_files(list(results.inputs.values())), *some_files(images)]):
         outcomes = dict(for_each_image(partial(_score, results.store, options), images, progress))
     failures = {image.name: outcomes[image].cause for image in images if isinstance(outcomes[image], Failure)}
