@@ -2,7 +2,8 @@ import baseline
 import numpy as np
 import pytest
 from helpers import cells, stacks
-from hypothesis import given
+from hypothesis import assume, given
+from scipy.ndimage import distance_transform_edt
 from sklearn.metrics import f1_score, rand_score
 
 import consensus_dask as cd
@@ -49,3 +50,12 @@ def test_the_boundary_error_of_a_shifted_edge():
 def test_shapes_must_match():
     with pytest.raises(cd.InputError, match="shapes differ"):
         cd.metrics.voi(np.zeros((2, 2)), np.zeros((2, 3)))
+
+
+@given(stacks(experts=(2, 2), labels=1))
+def test_the_boundary_error_equals_that_of_a_distance_transform(masks):
+    masks = np.pad(masks, [(0, 0), *[(1, 5)] * (masks.ndim - 1)])
+    edges = [np.any(np.gradient(mask * 1.0), axis=0) for mask in masks]
+    assume(all(edge.any() for edge in edges))
+    expected = [distance_transform_edt(~other)[edge].mean() for edge, other in (edges, edges[::-1])]
+    assert cd.metrics.bde(*masks) == pytest.approx(np.mean(expected))

@@ -64,4 +64,5 @@ def _draw_block(
     if not kept.all():
         said, appeal = said[kept], appeal[kept]
     ones = np.ones(len(said))
-    return Sample.of(said, ones, ones, appeal).thinned(max(int(rate * len(items)), least), [seed, items.start])
+    least = min(least, int(len(items) * max(4 * rate, 1 / 16)))  # a wide table's short blocks would be kept whole
+    return Sample.of(said, ones, ones, appeal).thinned(max(int(rate * len(items)), least, 1), [seed, items.start])

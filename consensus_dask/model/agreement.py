@@ -28,9 +28,9 @@ def confidence(atoms: Atoms, said: Ints, mass: Floats, labels: Ints) -> Floats:
 def object_f1(atoms: Atoms) -> Floats:
     """Each expert's mean F1 with the others: the share of two experts' objects that match at an IoU above one half."""
     experts, objects, matches = atoms.experts, np.zeros(atoms.experts**2), np.zeros(atoms.experts**2)
-    pairs, step = np.argwhere(np.tri(experts, k=-1, dtype=bool)), VOTES_AT_ONCE // len(atoms.mass) + 1
-    for start in range(0, len(pairs), step):
-        first, second, mass, _ = atoms.overlaps(pairs[start : start + step])
+    step = VOTES_AT_ONCE // atoms.said.size + 1
+    for start in range(1, experts, step):
+        first, second, mass = atoms.overlaps(start, start + step)
         pair, both_sizes = atoms.column[first] * experts + atoms.column[second], np.zeros(len(mass))
         for own, other in ((first, second), (second, first)):
             view = numbered(own * experts + atoms.column[other])[0]  # an object, as far as the other expert saw it

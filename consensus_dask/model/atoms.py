@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from consensus_dask.core.jit import kernel
 from consensus_dask.core.tables import Contingency, contingency, distinct_rows, heaviest, numbered, totals
 from consensus_dask.core.types import Bools, Floats, Ints
 
@@ -47,11 +48,34 @@ class Atoms(NamedTuple):
         sole = np.bincount(column)[column] == 1
         return dict(zip(column[sole].tolist(), value[sole].tolist(), strict=True))
 
-    def overlaps(self, pairs: Ints) -> Contingency:
-        """The mass that each two groups share, for some pairs of columns."""
-        first, second = (self.said.T[side].ravel() for side in pairs.T)
-        mass, both = np.tile(self.mass, len(pairs)), np.minimum(first, second) != NO_VOTE
-        return contingency(first, second, mass) if both.all() else contingency(first[both], second[both], mass[both])
+    def overlaps(self, start: int, stop: int) -> tuple[Ints, Ints, Floats]:
+        """Each group of the columns from `start` to `stop`, each of an earlier column that it meets, and their mass."""
+        return _overlaps(np.ascontiguousarray(self.said), self.mass, len(self.value), start, min(stop, self.experts))
+
+
+@kernel
+def _overlaps(said: Ints, mass: Floats, groups: int, start: int, stop: int) -> tuple[Ints, Ints, Floats]:
+    """A group's atoms are gone through together, so `place` can tell where its entry with each other group is."""
+    most, count = min(len(said) * (stop - start) * (start + stop - 1) // 2, groups**2), 0
+    first, second, shared = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, np.float64)
+    head, place, following = np.empty(groups, np.int64), np.empty(groups, np.int64), np.empty(len(said), np.int64)
+    head[:], place[:] = -1, -1
+    for column in range(start, stop):
+        for atom in range(len(said) - 1, -1, -1):
+            group = said[atom, column]
+            if group != NO_VOTE:
+                following[atom], head[group] = head[group], atom
+        for leader in range(len(said)):
+            group, atom, own = said[leader, column], leader, count
+            while group != NO_VOTE and head[group] == leader and atom >= 0:
+                for other in said[atom, :column]:
+                    if other != NO_VOTE:
+                        if place[other] < own:
+                            place[other], first[count], second[count], shared[count] = count, group, other, 0.0
+                            count += 1
+                        shared[place[other]] += mass[atom]
+                atom = following[atom]
+    return first[:count], second[:count], shared[:count]
 
 
 def find_atoms(values: Ints, mass: Floats, background: int | None, ignore: int | None) -> tuple[Atoms, Ints]:

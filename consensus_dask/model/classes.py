@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consensus_dask.core.tables import contingency, heaviest, totals
-from consensus_dask.core.types import Bools, Floats, Ints
+from consensus_dask.core.jit import kernel
+from consensus_dask.core.tables import heaviest, totals
+from consensus_dask.core.types import Array, Bools, Floats, Ints
 from consensus_dask.errors import InputError
 from consensus_dask.model.agreement import expert_scores, mean_over_others, pair_counts, share
-from consensus_dask.model.atoms import NO_VOTE, Atoms, votes
+from consensus_dask.model.atoms import NO_VOTE, Atoms
 
 MOST_CLASSES = 1_000
 MOST_ROUNDS, SETTLED = 1_000, 1e-5
-TIED = 1e-9
+TIED, ROWS_AT_ONCE = 1e-9, 2**12
 WHITES = frozenset({1, 255, 65535})
 
 
@@ -27,9 +28,8 @@ class Classes:
                 f"the masks hold {self.count:,} different values, and classes are limited to {MOST_CLASSES:,}: "
                 "if these are the ids of objects, give the kind 'segments'"
             )
-        self.said = np.append(self.of_group, NO_VOTE)[atoms.said]
-        atom, said = votes(self.said)
-        self.atom, self.candidate, self.support, _ = contingency(atom, said, np.ones(len(atom)))
+        self.said = np.ascontiguousarray(np.append(self.of_group, NO_VOTE).astype(np.int16)[atoms.said])
+        self.atom, self.candidate, self.support = _candidates(self.said, self.count)
 
     def winners(self, score: Floats) -> Ints:
         """Each atom's best candidate. A tie goes to a class other than background, and then to the lowest value."""
@@ -40,13 +40,13 @@ class Classes:
 
     def counts(self, rows: Ints, truth: Ints, mass: Floats) -> Floats:
         """Experts × true classes × said classes: the mass of some atoms, each taken to be of some class."""
-        width = self.count + 1  # a first column takes the missing votes
-        tables = [totals(truth * width + said[rows] + 1, mass, self.count * width) for said in self.said.T]
-        return np.reshape(tables, (self.atoms.experts, self.count, width))[:, :, 1:]
+        counts = np.zeros((self.count, self.atoms.experts, self.count + 1))
+        _add_answers(self.said, rows, truth, mass, counts)
+        return np.ascontiguousarray(counts.transpose(1, 0, 2)[:, :, 1:])
 
     def counts_against(self, labels: Ints) -> Floats:
         seen = np.flatnonzero(labels != NO_VOTE)
-        return self.counts(seen, labels[seen], self.atoms.mass[seen])
+        return self.counts(seen, labels[seen].astype(np.int64), self.atoms.mass[seen])
 
 
 class Verdict(NamedTuple):
@@ -67,17 +67,54 @@ def staple(classes: Classes) -> Verdict:
     atom, candidate, mass = classes.atom, classes.candidate, classes.atoms.mass[classes.atom]
     log_prior = np.log(totals(candidate, classes.support * mass))[candidate]
     belief = classes.support / totals(atom, classes.support)[atom]
-    confusion, answers = _chances(classes.counts(atom, candidate, belief * mass)), classes.said[atom].T
+    confusion = _chances(classes.counts(atom, candidate, belief * mass))
     for _ in range(MOST_ROUNDS):
-        score = log_prior.copy()
-        for chances, answer in zip(np.log(confusion + 1e-300), answers, strict=True):
-            score += np.where(answer == NO_VOTE, 0.0, chances[candidate, answer])
+        logs = np.pad(np.log(confusion + 1e-300).transpose(1, 0, 2), ((0, 0), (0, 0), (1, 0)))
+        score = _with_answers(classes.said, atom, candidate, np.ascontiguousarray(logs), log_prior.copy())
         belief = np.exp(score - score[heaviest(atom, score, len(classes.said))[atom]])
         belief /= totals(atom, belief)[atom]
         confusion, before = _chances(classes.counts(atom, candidate, belief * mass)), confusion
         if converged := bool(np.abs(confusion - before).max(initial=0) < SETTLED):
             break
     return Verdict(classes.winners(belief), confusion, converged)
+
+
+@kernel
+def _candidates(said: Array, classes: int) -> tuple[Ints, Ints, Floats]:
+    """Each atom with each class that it got votes for, and how many."""
+    most = len(said) * min(said.shape[1], classes)
+    atom, candidate, support = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, np.float64)
+    place, count = np.empty(classes, np.int64), 0
+    place[:] = -1
+    for row in range(len(said)):
+        first = count
+        for answer in said[row]:
+            if answer != NO_VOTE:
+                if place[answer] < first:
+                    place[answer], atom[count], candidate[count], support[count] = count, row, answer, 0.0
+                    count += 1
+                support[place[answer]] += 1
+    return atom[:count], candidate[:count], support[:count]
+
+
+@kernel
+def _add_answers(said: Array, rows: Ints, truth: Ints, mass: Floats, counts: Floats) -> None:
+    """`counts` is true classes × experts × answers, where answer 0 is no vote."""
+    for item in range(len(rows)):
+        answers, table = said[rows[item]], counts[truth[item]]
+        for expert in range(len(answers)):
+            table[expert, np.uint32(answers[expert] + 1)] += mass[item]
+
+
+@kernel
+def _with_answers(said: Array, rows: Ints, truth: Ints, logs: Floats, score: Floats) -> Floats:
+    """Add to each score what `logs`, which lies as the counts above, has for each expert's answer."""
+    for item in range(len(rows)):
+        answers, table, total = said[rows[item]], logs[truth[item]], score[item]
+        for expert in range(len(answers)):
+            total += table[expert, np.uint32(answers[expert] + 1)]
+        score[item] = total
+    return score
 
 
 def _chances(counts: Floats) -> Floats:
@@ -95,10 +132,26 @@ def scores(classes: Classes, labels: Ints) -> dict[str, Floats]:
         "fineness": on_pairs["fineness"],
         "sensitivity": share(counts[:, marked][:, :, marked].sum(axis=(1, 2)), sizes[1][:, marked].sum(axis=1), 1.0),
         "specificity": share(counts[:, ~marked][:, :, ~marked].sum(axis=(1, 2)), sizes[1][:, ~marked].sum(axis=1), 1.0),
-        "dice": mean_over_others(
-            classes.atoms, np.array([mean_dice(classes.counts_against(said), marked) for said in classes.said.T])
-        ),
+        "dice": mean_over_others(classes.atoms, pairwise_dice(classes)),
     }
+
+
+def pairwise_dice(classes: Classes) -> Floats:
+    """Experts × experts: the mean Dice, on what both saw, over the classes that either uses, background aside."""
+    experts, order = classes.atoms.experts, np.argsort(classes.candidate.astype(np.int16), kind="stable")
+    starts = np.searchsorted(classes.candidate[order], range(classes.count + 1))
+    total, used = np.zeros((2, experts, experts))
+    for value in np.flatnonzero(classes.marked):
+        both, own = np.zeros((2, experts, experts))
+        for start in range(starts[value], starts[value + 1], ROWS_AT_ONCE):
+            rows = classes.atom[order[start : min(start + ROWS_AT_ONCE, starts[value + 1])]]
+            said = classes.said[rows]
+            marks = ((said == value) * classes.atoms.mass[rows, None]).T
+            both += marks @ (said == value).astype(float)
+            own += marks @ (said != NO_VOTE).astype(float)
+        total += share(2 * both, own + own.T, 0.0)
+        used += own + own.T > 0
+    return share(total, used, 1.0)
 
 
 def mean_dice(counts: Floats, marked: Bools) -> Floats:

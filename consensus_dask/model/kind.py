@@ -1,7 +1,6 @@
 """The rule that tells classes, whose ids mean the same to everyone, from segments, whose ids are arbitrary."""
 
 from collections.abc import Iterable
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -35,11 +34,12 @@ class Evidence(NamedTuple):
 def evidence(atoms: Atoms) -> Evidence:
     foreground, equal, matched = frozenset(np.unique(atoms.value[atoms.marked])[:2].tolist()), 0.0, 0.0
     compared = len(np.unique(atoms.column[atoms.marked])) > 1
-    for pair in combinations(range(min(atoms.experts, MOST_EXPERTS)), 2):
-        table = atoms.overlaps(np.array([pair]))
-        cells = np.flatnonzero(atoms.marked[table.first] & atoms.marked[table.second])
-        cells = cells[np.argsort(-table.mass[cells], kind="stable")[:MOST_OVERLAPS]]
-        first, second, mass = table.first[cells], table.second[cells], table.mass[cells]
+    one, other, shared = atoms.overlaps(1, MOST_EXPERTS)
+    pair = np.where(atoms.marked[one] & atoms.marked[other], atoms.column[one] * MOST_EXPERTS + atoms.column[other], 0)
+    order = np.lexsort((-shared, pair))
+    for cells in np.split(order, np.flatnonzero(np.diff(pair[order], prepend=0)))[1:]:
+        largest = cells[:MOST_OVERLAPS]
+        first, second, mass = one[largest], other[largest], shared[largest]
         same = atoms.value[first] == atoms.value[second]
         equal += mass[same].sum()
         matched += mass.sum() if same.all() else _best_matching(first, second, mass)

@@ -5,6 +5,8 @@ over the cells of the count table. A size is a cell too, against a column with o
 So the cost is a weighted sum of f over one running table, and a move changes only the cells of what it moves.
 """
 
+from itertools import chain
+
 import numpy as np
 
 from consensus_dask.core.jit import kernel
@@ -12,7 +14,7 @@ from consensus_dask.core.tables import contingency, first_slot, numbered, totals
 from consensus_dask.core.types import Floats, Ints
 from consensus_dask.model.atoms import NO_VOTE, Atoms, votes
 
-MOST_ROUNDS = 4
+MOST_ROUNDS, CUTS_A_ROUND = 4, 10  # a cut by every expert would take time in the square of their number
 LEAST_GAIN = 1e-7  # for each item moved. Two experts tie everywhere, and rounding must not decide.
 TABLE_FULL = -1
 MAY_MOVE, MAY_FOUND, MUST_MOVE = range(3)
@@ -28,8 +30,9 @@ def median(atoms: Atoms, start: Ints) -> Ints:
     atom, group = votes(atoms.said)
     group_mass = np.append(totals(group, atoms.mass[atom], len(atoms.value)), np.inf)
     segment, slots, calm = numbered(start)[0], 16 * len(weight), 0
-    steps = ["atoms", "segments", *range(atoms.experts), "slivers"]
-    for step in steps * MOST_ROUNDS:
+    cuts = np.arange(MOST_ROUNDS * min(atoms.experts, CUTS_A_ROUND)).reshape(MOST_ROUNDS, -1) % atoms.experts
+    rounds = [["atoms", "segments", *experts, "slivers"] for experts in cuts.tolist()]
+    for step in chain(*rounds):
         block = np.arange(len(segment)) if step == "atoms" else segment
         rule = np.full(block.max() + 1, MAY_MOVE)
         if isinstance(step, int):
@@ -46,7 +49,7 @@ def median(atoms: Atoms, start: Ints) -> Ints:
                 break
             slots *= 2
         segment, calm = (numbered(moved)[0], 0) if moves else (segment, calm + 1)
-        if calm == len(steps):
+        if calm == len(rounds[0]):
             break
     return segment
 
@@ -89,6 +92,8 @@ def _move_blocks(
                     home[group], at_home[group] = segment[atom], cells[slot]
         if 2 * (used + groups) > slots:
             return TABLE_FULL
+    tried_by = np.empty(fresh + len(first) + 1, np.int64)  # the last block that was tried in each segment
+    tried_by[:] = -1
     for b in range(len(first)):
         atom, own, count, size = first[b], segment[first[b]], 0, 0.0
         main[:] = -1
@@ -108,10 +113,8 @@ def _move_blocks(
                 main[column] = home[main[column]] if main[column] >= 0 else own
             else:
                 main[column] = fresh if rule[b] == MAY_FOUND else own
-            tried = main[column] == own
-            for earlier in range(column):
-                tried |= main[earlier] == main[column]
-            if not tried:
+            if main[column] != own and tried_by[main[column]] != b:
+                tried_by[main[column]] = b
                 if least == np.inf and rule[b] != MUST_MOVE:
                     least = _cost(keys, cells, weight, load, held, count, own, 1.0) - LEAST_GAIN * size
                 cost = _cost(keys, cells, weight, load, held, count, main[column], 0.0)

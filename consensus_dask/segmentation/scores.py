@@ -7,12 +7,13 @@ from functools import cache
 import numpy as np
 
 from consensus_dask.core.tables import totals
-from consensus_dask.core.types import Array, Bools, Floats
+from consensus_dask.core.types import Floats
 from consensus_dask.errors import InputError
 from consensus_dask.model import agreement
 from consensus_dask.model.atoms import NO_VOTE, Atoms, find_atoms
-from consensus_dask.model.classes import Classes, mean_dice, one_white
+from consensus_dask.model.classes import Classes, one_white, pairwise_dice
 from consensus_dask.options import Options
+from consensus_dask.segmentation.boundaries import Boundary, displacement
 from consensus_dask.segmentation.image import Masks
 from consensus_dask.segmentation.segments import segment_atoms
 
@@ -29,7 +30,7 @@ def compare(masks: Masks, sets: list[Pairs], names: list[str], options: Options)
         atoms, _ = segment_atoms(cells, len(masks.experts), masks.numbered, options)
         values = np.append(atoms.value, options.ignore or 0)[atoms.said[:, np.argsort(atoms.expert)]]
         mass = atoms.mass
-    outline = cache(lambda index: _outline(np.asarray(masks.arrays[index]), options.ignore))
+    outline = cache(lambda index: Boundary.of(np.asarray(masks.arrays[index]), options.ignore))
 
     def score(first: int, second: int) -> list[float] | None:
         pair, _ = find_atoms(values[:, [first, second]], mass, options.background, options.ignore)
@@ -38,7 +39,10 @@ def compare(masks: Masks, sets: list[Pairs], names: list[str], options: Options)
         if not both.any():
             return None
         pair = pair._replace(said=pair.said[both], mass=pair.mass[both])
-        return [_bde(outline(first), outline(second)) if name == "bde" else FROM_COUNTS[name](pair) for name in names]
+        return [
+            displacement(outline(first), outline(second)) if name == "bde" else FROM_COUNTS[name](pair)
+            for name in names
+        ]
 
     tables = [[row for pair in pairs if (row := score(*pair))] or [[math.nan] * len(names)] for pairs in sets]
     return [dict(zip(names, np.mean(table, axis=0).tolist(), strict=True)) for table in tables]
@@ -63,8 +67,7 @@ def _gce(pair: Atoms) -> float:
 
 
 def _dice(pair: Atoms) -> float:
-    classes = Classes(pair)
-    return float(mean_dice(classes.counts_against(classes.said[:, 0]), classes.marked)[1])
+    return float(pairwise_dice(Classes(pair))[0, 1])
 
 
 FROM_COUNTS: dict[str, Callable[[Atoms], float]] = {
@@ -74,23 +77,3 @@ FROM_COUNTS: dict[str, Callable[[Atoms], float]] = {
     "dice": _dice,
     "object_f1": lambda pair: float(agreement.object_f1(pair)[0]),
 }
-
-
-def _outline(mask: Array, ignore: int | None) -> tuple[Bools, Floats, Bools]:
-    """The pixels where `np.gradient` is not zero, or else the frame; the distance to them; and the pixels seen."""
-    from scipy.ndimage import distance_transform_edt
-
-    mask = np.rint(mask) if mask.dtype.kind == "f" else mask
-    seen = np.ones(mask.shape, bool) if ignore is None else mask != ignore
-    edge, frame = np.zeros(mask.shape, bool), np.zeros(mask.shape, bool)
-    for axis, size in enumerate(mask.shape):
-        before, after = np.maximum(np.arange(size) - 1, 0), np.minimum(np.arange(size) + 1, size - 1)
-        edge |= (mask.take(before, axis) != mask.take(after, axis)) & seen.take(before, axis) & seen.take(after, axis)
-        np.moveaxis(frame, axis, 0)[[0, -1]] = True
-    edge = edge if edge.any() else frame
-    return edge, np.asarray(distance_transform_edt(~edge)), seen
-
-
-def _bde(first: tuple[Bools, Floats, Bools], second: tuple[Bools, Floats, Bools]) -> float:
-    ways = [distance[edge & seen] for (edge, _, _), (_, distance, seen) in ((first, second), (second, first))]
-    return float(np.mean([way.mean() for way in ways if len(way)] or 0.0))
