@@ -96,7 +96,9 @@ def test_every_task_runs_twice_at_once(pattern, out, clean, client):
     with job.holding():
         job.settle_kind()
         task = partial(
-            batches._each, pickle.dumps((partial(corpus._fuse, job.store, job.lease, job.options), [*job.images]))
+            batches._each,
+            batches.own_build(),
+            pickle.dumps((partial(corpus._fuse, job.store, job.lease, job.options), [*job.images])),
         )
         twins = client.gather([client.submit(task, workers=worker, pure=False) for worker in client.nthreads()])
         job.before = {"begun": True}
@@ -206,3 +208,8 @@ def test_few_tasks_are_in_flight(client):
         if item % 200 == 0
     ]
     assert len(counts) == 100 and max(counts) <= 3 * batches.LEAST_IN_FLIGHT
+
+
+def test_a_late_worker_of_another_version_does_no_work():
+    with pytest.raises(cd.Stopped, match="same version"):
+        batches._each("consensus-dask 0.0.1", pickle.dumps((pytest.fail, ["it ran"])))

@@ -198,7 +198,7 @@ def test_a_bad_manifest_is_named_with_the_cause(text, cause, tmp_path):
 @pytest.mark.parametrize("kind", [None, "classes"])
 def test_1_and_255_stay_two_classes_in_a_corpus_that_has_both_in_one_mask(tmp_path, kind):
     for expert, one in zip("abc", (1, 1, 255), strict=True):
-        save(tmp_path / f"in/{expert}/both.png", scaled(np.uint8([0, 1, 255])))
+        save(tmp_path / f"in/{expert}/both.png", scaled(np.uint8([0, 1, 255]), 30))
         save(tmp_path / f"in/{expert}/one.png", SQUARE // 255 * one)
     for _ in range(2):
         result = fuse(tmp_path, "in/{expert}/{image}.png", kind=kind)["one"]

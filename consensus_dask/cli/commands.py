@@ -34,7 +34,7 @@ class Commands(click.Group):
 
 
 def resuming(context: click.Context) -> str:
-    return " What is finished is kept, and the same command resumes." * (context.invoked_subcommand == "fuse")
+    return " Any finished images are kept, and the same command resumes." * (context.invoked_subcommand == "fuse")
 
 
 @click.group(

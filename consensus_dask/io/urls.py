@@ -19,11 +19,13 @@ _reached: set[str] = set()
 
 def absolute(path: str | os.PathLike[str]) -> str:
     """The path in the form that means the same on every worker. A URL's storage must answer."""
-    text = os.fspath(path).removeprefix("file://")
+    text = re.sub(r"^file://(localhost(?=/))?", "", os.fspath(path))
     if "://" not in text:
         return Path(os.path.abspath(Path(text).expanduser())).as_posix()  # noqa: PTH100 - links must stay as they are
     if SECRET.search(text):
         raise InputError("a URL must not hold a password or a token, since the store records it: use the environment")
+    if "::" in text:
+        raise InputError("chained URLs, with ::, are not supported: give the storage's own URL, or unpack the archive")
     if (root := "/".join(text.split("/")[:3])) not in _reached:
         _reach(root, text)
         _reached.add(root)

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from consensus_dask.jobs.crew import vet
+from consensus_dask.errors import Stopped
+from consensus_dask.jobs.crew import own_build, vet
 from consensus_dask.jobs.spread import current_client
 
 Item = TypeVar("Item")
@@ -43,7 +44,7 @@ def _run(
     waiting, left, fitting = iter(items), len(items), 4
 
     def submit(batch: list[Item]) -> None:
-        future = client.submit(partial(_each, cloudpickle.dumps((function, batch))), pure=False)
+        future = client.submit(partial(_each, own_build(), cloudpickle.dumps((function, batch))), pure=False)
         batches[future] = batch
         running.add(future)
 
@@ -70,8 +71,10 @@ def _run(
             client.cancel(list(batches))
 
 
-def _each(packed: bytes) -> tuple[list[Any], float]:
+def _each(build: str, packed: bytes) -> tuple[list[Any], float]:
     """The batch comes packed, so that the scheduler does not unpack and pack every item again."""
+    if build != own_build():  # a worker that joins late gets batches before it is vetted
+        raise Stopped(f"a worker has {own_build()}, but the run has {build}: install the same version everywhere")
     function, batch = cloudpickle.loads(packed)
     started = time.perf_counter()
     return [function(item) for item in batch], time.perf_counter() - started

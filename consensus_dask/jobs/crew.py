@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import cloudpickle
@@ -14,6 +15,7 @@ from consensus_dask.jobs import probe
 from consensus_dask.jobs.spread import current_client
 
 cloudpickle.register_pickle_by_value(probe)  # a worker with another version may not have it
+own_build = cache(probe.build)
 _needs: ContextVar[tuple[list[str], set[str]]] = ContextVar("needs")
 
 
@@ -39,7 +41,7 @@ def vet() -> None:
     urls, vetted = needs
     if not (new := list(client.nthreads().keys() - vetted)):
         return
-    answers: dict[str, Any] = client.run(probe.unfit, probe.build(), urls, workers=new, on_error="ignore")
+    answers: dict[str, Any] = client.run(probe.unfit, own_build(), urls, workers=new, on_error="ignore")
     for worker, cause in answers.items():
         if cause:
             raise Stopped(f"the worker at {worker} {cause}")

@@ -8,18 +8,16 @@ import shlex
 import shutil
 import signal
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import dask
-from dask.utils import parse_timedelta
 from distributed import Security, Status
 
-from consensus_dask.core.words import listed
-from consensus_dask.errors import InputError, from_extra
+from consensus_dask.errors import InputError, Stopped, from_extra
+from consensus_dask.jobs.keeper import Keeper
 
 GIGABYTES_A_CORE, KEYS = 4, "keys.pem"
 QUIET = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -32,6 +30,8 @@ def queue_cluster(queue: str, workers: int, settings: dict[str, Any]) -> Iterato
     kind = getattr(from_extra("hpc", "dask_jobqueue", "Queues"), f"{queue.upper()}Cluster")
     signal.signal(signal.SIGINT, handler)  # the import makes Ctrl-C exit with 0
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     if not shutil.which(submit := kind.job_cls.submit_command.split()[0]):
         raise InputError(f"--cluster {queue} submits jobs with {submit}, which is not on the PATH")
 
@@ -43,16 +43,20 @@ def queue_cluster(queue: str, workers: int, settings: dict[str, Any]) -> Iterato
     with _folder(queue) as folder:
         options = _options(queue, folder, settings)
         with kind(job_cls=Job, **options) as cluster:
-            jobs, logs = math.ceil(workers / options["processes"]), Path(options["log_directory"])
+            keeper = Keeper(cluster, math.ceil(workers / options["processes"]), folder, Path(options["log_directory"]))
             try:
-                cluster.sync(_submit, cluster, jobs)
+                cluster.sync(keeper.submit)
             except RuntimeError as error:
                 raise InputError(f"the queue refused a job: {str(error).rpartition('stderr:')[2].strip()}") from error
-            keeper = asyncio.run_coroutine_threadsafe(_keep(cluster, jobs), cluster.loop.asyncio_loop)
+            keeping = asyncio.run_coroutine_threadsafe(keeper.keep(), cluster.loop.asyncio_loop)
             try:
-                yield cluster, lambda: _news(cluster, logs)
+                yield cluster, keeper.news
+            except KeyboardInterrupt:
+                if keeper.gave_up:
+                    raise Stopped(f"jobs keep ending before a worker connects. {keeper.news()}") from None
+                raise
             finally:
-                keeper.cancel()
+                keeping.cancel()
 
 
 @contextmanager
@@ -83,51 +87,22 @@ def _security(folder: Path) -> Security:
 
 def _options(queue: str, folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
     """Dask's configuration, with defaults where it is silent."""
-    given = dask.config.get(f"jobqueue.{queue}")
-    cores = given["cores"] or 1
+
+    def given(key: str) -> Any:
+        return dask.config.get(f"jobqueue.{queue}.{key}")
+
+    cores = given("cores") or 1
     inherited = f"export DASK_INTERNAL_INHERIT_CONFIG={dask.config.serialize(settings)}"
     if shlex.quote(str(folder)) != str(folder):  # dask-jobqueue puts it in a script as it stands
         raise InputError(f"a job's script can't hold the path {folder}: set jobqueue.{queue}.shared-temp-directory")
     return {
         "cores": cores,
-        "processes": given["processes"] or cores,
-        "memory": given["memory"] or f"{GIGABYTES_A_CORE * cores}GB",
+        "processes": given("processes") or cores,
+        "memory": given("memory") or f"{GIGABYTES_A_CORE * cores}GB",
         "security": _security(folder),
-        "log_directory": given["log-directory"] or str(folder),
-        "job_script_prologue": [inherited, *given["job-script-prologue"]],
-        "worker_extra_args": [*QUIET, *given["worker-extra-args"]],
-        "scheduler_options": {"dashboard": False, "dashboard_address": "127.0.0.1:0"} | given["scheduler-options"],
+        "log_directory": given("log-directory") or str(folder),
+        "job_script_prologue": [inherited, *given("job-script-prologue")],
+        "worker_extra_args": [*QUIET, *given("worker-extra-args")],
+        "scheduler_options": {"dashboard": False, "dashboard_address": "127.0.0.1:0"} | given("scheduler-options"),
         "silence_logs": logging.CRITICAL,
     }
-
-
-async def _submit(cluster: Any, jobs: int) -> None:
-    cluster.scale(jobs=jobs)
-    await cluster
-
-
-async def _keep(cluster: Any, jobs: int) -> None:
-    """Replace each job whose workers came and went, as at its wall time. dask-jobqueue does so only when adaptive."""
-    patience, seen = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout")), dict[str, float]()
-    while True:
-        await asyncio.sleep(0.5)
-        for name in map(str, (worker.name for worker in cluster.scheduler.workers.values())):
-            seen[name if name in cluster.worker_spec else name.rpartition("-")[0]] = time.monotonic()
-        if lost := [name for name, last in seen.items() if time.monotonic() - last > patience]:
-            try:
-                await cluster.scale_down(lost)
-                await _submit(cluster, jobs)
-                seen = {name: last for name, last in seen.items() if name not in lost}
-            except (RuntimeError, OSError) as error:
-                logging.getLogger(__name__).warning("A job could not be replaced yet: %s", error)
-                await asyncio.sleep(patience)
-
-
-def _news(cluster: Any, logs: Path) -> str:
-    """A job that started and died has left its last words in a log."""
-    ids = sorted(str(job.job_id) for job in list(cluster.workers.values()))
-    written = [path for key in ids for path in logs.glob(f"*{key}*")]
-    words = [
-        f"{path} ends: {lines[-1]}" for path in written if (lines := path.read_text(errors="replace").splitlines())
-    ]
-    return f"The jobs are {listed(ids)}; " + min(words, default="none has started.")

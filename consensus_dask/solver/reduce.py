@@ -11,6 +11,7 @@ from consensus_dask.solver.budget import Budget
 from consensus_dask.solver.graph import Graph, contract, positive_pieces
 
 MOST_ROUNDS = 100  # at full size. A long chain may lose only a few nodes a round, which would take quadratic time.
+EDGES_A_CALL = 20_000  # between two looks at the clock
 DOUBT = 1e-14  # a running sum may be off by this share of all that went through it
 TIED = 1e-12
 
@@ -19,12 +20,25 @@ def reduce(graph: Graph, budget: Budget) -> tuple[Graph, Ints]:
     """Apply the local rules until none applies. Returns the smaller graph and each node's node in it."""
     node, allowed = singletons(graph.n), MOST_ROUNDS * len(graph.ends)
     while True:
-        weights, group, count = provable_joins(graph)
-        smaller = contract(graph.ends, weights, group, count)
-        stuck, allowed = count == graph.n, allowed - len(graph.ends)
-        graph, node = smaller, group[node]
-        if stuck or not len(graph.ends) or allowed < 0 or budget.expired():
+        graph, spent, stuck = _rounds(graph, node, 0 if budget.expired() else min(allowed, EDGES_A_CALL))
+        allowed -= spent
+        if stuck or allowed < 0 or budget.expired():
             return graph, node
+
+
+@kernel
+def _rounds(graph: Graph, node: Ints, allowed: int) -> tuple[Graph, int, bool]:
+    """At least one round, moving `node` along. On a small graph, a call from Python would cost more than a round."""
+    spent = 0
+    while True:
+        weights, group, count = provable_joins(graph)
+        spent, stuck = spent + len(graph.ends), count == graph.n
+        graph = contract(graph.ends, weights, group, count)
+        for original in range(len(node)):
+            node[original] = group[node[original]]
+        stuck |= len(graph.ends) == 0
+        if stuck or spent > allowed:
+            return graph, spent, stuck
 
 
 @kernel

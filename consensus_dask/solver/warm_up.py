@@ -10,14 +10,14 @@ from consensus_dask.solver.cuts import violated_cycles, violated_stars
 from consensus_dask.solver.graph import broken_edges, make_graph, objective, positive_pieces
 from consensus_dask.solver.packing import pack
 from consensus_dask.solver.pool import Pool
-from consensus_dask.solver.reduce import joins_from_gap, provable_joins
+from consensus_dask.solver.reduce import joins_from_gap, reduce
 from consensus_dask.solver.search import improve
 
 
 @cache
 def warm_up() -> None:
     graph, point = make_graph(3, np.array([[0, 1], [1, 2], [0, 2]]), np.array([1.0, 1.0, -1.0])), np.zeros(3)
-    labels = positive_pieces(graph, improve(graph, provable_joins(graph)[1], 1))[0]
+    labels = positive_pieces(graph, improve(graph, reduce(graph, Budget())[1], 1))[0]
     broken = broken_edges(graph, labels)
     objective(graph, components(graph.n, graph.ends, broken)[0])
     joins_from_gap(graph, labels, pack(graph, labels, np.flatnonzero(broken), 100).spare, 0.0)
