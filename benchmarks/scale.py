@@ -16,12 +16,12 @@ from consensus_dask.jobs.batches import LARGEST_BATCH, in_batches
 DISTINCT = 500
 
 
-def write_corpus(folder, images):
-    """Five masks of 64 × 64 pixels an image. The files are links to those of the first 500."""
+def write_corpus(folder, images, side=64):
+    """Five masks an image, of up to 192 pixels a side. The files are links to those of the first 500."""
     for index in range(min(images, DISTINCT)):
         for expert, mask in generate(index)[1].items():
             (folder / expert).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(mask[:64, :64]).save(first := folder / expert / f"{index}.png")
+            Image.fromarray(mask[:side, :side]).save(first := folder / expert / f"{index}.png")
             for copy in range(index + DISTINCT, images, DISTINCT):
                 os.link(first, first.with_stem(str(copy)))
     return folder / "{expert}/{image}.png"
@@ -49,7 +49,7 @@ def scale(_data):
 
 def workers(_data):
     with tempfile.TemporaryDirectory() as name:
-        pattern = write_corpus(Path(name, "masks"), 30_000)
+        pattern = write_corpus(Path(name, "masks"), 16_000, side=192)
         one, two = (command("fuse", pattern, f"{name}/{count}.zarr", "--workers", count).seconds for count in (1, 2))
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster, Client(cluster):

@@ -124,7 +124,7 @@ def commands(_data):
     subprocess.run([sys.executable, "-c", "import numpy"], check=True)
     row("import numpy", time.perf_counter() - started, "--help", command("--help").seconds)
     costs = {}
-    for images, items in ((3, 300), (1_000, 100_000), (10_000, 1_000_000)):
+    for images, items in ((3, 300), (500, 100_000), (5_000, 1_000_000)):
         with tempfile.TemporaryDirectory() as name:
             folder, out = Path(name), f"{name}/out.zarr"
             pattern = write_corpus(folder / "masks", images)

@@ -42,8 +42,8 @@ def export(
     with cluster(place, worth_workers(job.images)), display.progress_bar("Writing", total) as progress:
         failures = job.run(progress)
     masks = [count(total - len(failures), "mask")] * (total > len(failures))
-    tables = ["the labels" if url == job.dest else url.rpartition("/")[2] for url in job.tables]
-    display.say(f"Wrote {', '.join(masks + tables)} to {dest}.")
+    sheets = ["the labels" if url == job.dest else url.rpartition("/")[2] for url in job.tables]
+    display.say(f"Wrote {', '.join(masks + sheets)} to {dest}.")
     display.failed(failures, "could not be written")
     if failures:
         raise SystemExit(1)

@@ -10,7 +10,7 @@ from consensus_dask.ensemble.coassociation import coassociation, strips
 from consensus_dask.ensemble.counts import Counts, cluster_sizes, count_rows, look_up
 from consensus_dask.ensemble.labels import Groups
 from consensus_dask.ensemble.mus import maxima_units
-from consensus_dask.ensemble.rows import RowAtoms, Rows, row_sums
+from consensus_dask.ensemble.rows import Rows, row_sums
 from consensus_dask.model.agreement import share
 
 SUMS = {"maxsumint": (1, 0), "minsumnoint": (0, -1), "maxsumdiff": (1, -1)}  # the weights of inside and outside
@@ -37,14 +37,13 @@ def association_sums(rows: Rows, labels: Ints, counts: Counts) -> list[Floats]:
     groups = rows.groups
     if groups.size[groups.unseen].any() and (atoms := rows.atoms(EXACT_UP_TO, labels)):
         cluster = labels[examples(atoms.atom, len(atoms.mass))]
-        work = partial(_exact_sums, atoms._replace(atom=cluster))
+        work = partial(_exact_sums, atoms.said, atoms.mass, cluster)
         sums = np.hstack(rows.run(work, list(strips(len(cluster), len(cluster)))))
         return [side[atoms.atom] * groups.members for side in sums]
     return rows.per_item(partial(_pooled_sums, counts, groups), labels)
 
 
-def _exact_sums(atoms: RowAtoms, strip: slice) -> Floats:
-    said, mass, cluster = atoms
+def _exact_sums(said: Array, mass: Floats, cluster: Ints, strip: slice) -> Floats:
     block = coassociation(said[strip], said, dtype=np.float64)
     itself = block.diagonal(strip.start).copy()
     block *= mass

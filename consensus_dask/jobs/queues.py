@@ -67,7 +67,7 @@ def _folder(queue: str) -> Iterator[Path]:
     folder = Path(tempfile.mkdtemp(prefix="jobs-", dir=root))
     try:
         yield folder
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(folder.rename(f"{folder}.done"), ignore_errors=True)  # out of reach of jobs that are ending
     finally:
         with suppress(OSError):
             (folder / KEYS).unlink(missing_ok=True)
