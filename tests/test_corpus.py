@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zarr
+from distributed import Client, LocalCluster
 from helpers import cells, contents, run, save, scaled, write_corpus
 from ome_zarr_models.v05.image_label import ImageLabel
 
@@ -181,3 +182,10 @@ def test_a_stop_before_any_write_leaves_nothing_half_done(tmp_path, monkeypatch)
             assert all(np.array_equal(one.labels, expected[one.method]) for one in cd.open_results(out).values())
         cd.fuse_corpus(pattern, out, method="median", overwrite=stop == 1)
         assert contents(out) == contents(tmp_path / "median")
+
+
+def test_an_adaptive_cluster_starts_its_first_worker(pattern, out):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, threads_per_worker=1, **loopback) as cluster, Client(cluster):
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
+        assert len(cd.fuse_corpus(pattern, out)) == 3

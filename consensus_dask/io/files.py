@@ -106,10 +106,12 @@ def write(url: str, content: bytes) -> None:
             os.replace(partial, url)
         except FileNotFoundError:  # a twin of this task took it for a dead one's litter
             write(url, content)
-    except OSError as error:
+    except BaseException as error:
         with suppress(OSError):
             os.unlink(partial)
-        raise Stopped(f"{url} can't be written: {error.strerror or error}") from error
+        if isinstance(error, OSError):
+            raise Stopped(f"{url} can't be written: {error.strerror or error}") from error
+        raise
 
 
 def write_all(contents: dict[str, bytes]) -> None:

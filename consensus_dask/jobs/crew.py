@@ -25,7 +25,7 @@ def needing(urls: Sequence[str]) -> Iterator[None]:
     if (client := current_client()) is None:
         yield
         return
-    client.wait_for_workers(1)
+    client.submit(int, pure=False).result()  # unlike waiting, a task makes an adaptive cluster start a worker
     token = _needs.set(([url for url in urls if system(url).exists(url)], set()))
     try:
         vet()
