@@ -22,6 +22,7 @@ from consensus_dask.cli import main
 from consensus_dask.demo import generate
 
 COMMAND = str(Path(sys.executable).with_name("consensus-dask"))
+CRASH = "sys.exit(main())"  # in a traceback of the command's own. A library's thread may log others while things die.
 
 
 @cache

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import zarr
 from distributed import WorkerPlugin
-from helpers import COMMAND, contents, finished_images, invoke, noisy_members, run, started, until, write_corpus
+from helpers import COMMAND, CRASH, contents, finished_images, invoke, noisy_members, run, started, until, write_corpus
 
 import consensus_dask as cd
 from consensus_dask.io import lease
@@ -76,7 +76,7 @@ def test_the_command_is_killed_and_resumed(pattern, out, clean, start, stop, sta
     command = start(COMMAND, "fuse", pattern, out, "--workers", 2)
     until(lambda: finished_images(out) > 20)
     os.killpg(command.pid, stop)
-    assert command.wait() == status and not cd.open_results(out).finished and "Traceback" not in command.said()
+    assert command.wait() == status and not cd.open_results(out).finished and CRASH not in command.said()
     assert "already finished" in invoke("fuse", pattern, out).output and contents(out) == clean
 
 
@@ -87,7 +87,7 @@ def test_the_scheduler_comes_late_and_is_killed(pattern, out, clean, start, addr
     scheduler, _ = start_scheduler(start, address), start_worker(start, address)
     until(lambda: finished_images(out) > 20)
     scheduler.kill()
-    assert command.wait(90) == 1 and "scheduler was lost" in command.said() and "Traceback" not in command.said()
+    assert command.wait(90) == 1 and "scheduler was lost" in command.said() and CRASH not in command.said()
     assert not cd.open_results(out).finished and invoke("fuse", pattern, out).exit_code == 0 and contents(out) == clean
 
 

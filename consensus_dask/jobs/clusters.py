@@ -43,9 +43,11 @@ def cluster(place: Place, worthwhile: bool = True) -> Iterator[str]:
         return
     from distributed import Client, KilledWorker
     from distributed.comm.core import CommClosedError
+    from distributed.utils import silence_logging_cmgr
 
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(SETTINGS))
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # what goes wrong is said once, by the command
         news: Callable[[], str] = str
         if address := place.scheduler or inherited:
             client, where = _joined(address, patient=bool(inherited)), f"on the scheduler at {address}"

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from distributed import Client
-from helpers import COMMAND, contents, finished_images, invoke, noisy_members, run, started, until, write_corpus
+from helpers import COMMAND, CRASH, contents, finished_images, invoke, noisy_members, run, started, until, write_corpus
 
 pytestmark = pytest.mark.usefixtures("slurm")
 SCRIPT = Path(__file__).parents[2] / "deploy/slurm/one-allocation.sbatch"
@@ -38,14 +38,14 @@ def test_the_only_job_is_cancelled_mid_run_and_replaced(bsds, tmp_path):
         assert len(first) == 1 and finished_images(tmp_path / "out.zarr") < 200
         with pytest.raises((OSError, ssl.SSLError)):
             Client(re.search(r"tls://(\S+:\d+)", script)[1], timeout=2)
-        assert command.wait(120) == 0 and "Traceback" not in command.said()
+        assert command.wait(120) == 0 and CRASH not in command.said()
     assert contents(tmp_path / "out.zarr") == contents(bsds[1]) and not os.listdir("shared")  # noqa: PTH208
 
 
 def test_inside_one_allocation(bsds, tmp_path):
     subprocess.run(["sbatch", "--ntasks=2", "--output=log", SCRIPT, "fuse", bsds[0], "out.zarr"], check=True)
     until(lambda: not jobs())
-    assert "on the scheduler at tls://" in Path("log").read_text() and "Traceback" not in Path("log").read_text()
+    assert "on the scheduler at tls://" in Path("log").read_text() and CRASH not in Path("log").read_text()
     assert contents(tmp_path / "out.zarr") == contents(bsds[1])
 
 

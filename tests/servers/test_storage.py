@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
-from helpers import COMMAND, contents, invoke, noisy_members, run, started, until, without_sources, write_corpus
+from helpers import COMMAND, CRASH, contents, invoke, noisy_members, run, started, until, without_sources, write_corpus
 
 import consensus_dask as cd
 
@@ -27,7 +27,7 @@ def test_from_s3_to_s3_through_an_outage_and_a_second_run(s3, bsds, bsds_in_s3, 
         assert command.poll() is None
         s3.start()
         assert "another run is writing" in invoke("fuse", bsds_in_s3, "s3://test/out.zarr", "--overwrite").output
-        assert command.wait(240) == 0 and "Traceback" not in command.said() and s3.SECRET not in command.said()
+        assert command.wait(240) == 0 and CRASH not in command.said() and s3.SECRET not in command.said()
     stored = fetched(s3, "test/out.zarr")
     assert without_sources(stored) == without_sources(contents(bsds[1]))
     assert invoke("report", "s3://test/out.zarr", "s3://test/page.html", "--top", 1).exit_code == 0
@@ -42,7 +42,7 @@ def test_a_longer_outage_stops_the_run_and_fails_no_image(s3, tmp_path):
     with started(COMMAND, *arguments, env=os.environ | {"AWS_MAX_ATTEMPTS": "1"}) as command:
         until(lambda: begun(s3, "test/cut [1].zarr", 3))
         s3.stop()
-        assert command.wait(120) == 1 and "same command resumes" in command.said() and "Traceback" not in command.said()
+        assert command.wait(120) == 1 and "same command resumes" in command.said() and CRASH not in command.said()
     s3.start()
     results = cd.open_results(arguments[2])
     assert not results.finished and not results.failures and run(*arguments).returncode == 0
