@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
-from helpers import save, scaled
+from helpers import invoke, save, scaled
 from PIL import Image
 
 import consensus_dask as cd
@@ -203,3 +203,14 @@ def test_1_and_255_stay_two_classes_in_a_corpus_that_has_both_in_one_mask(tmp_pa
     for _ in range(2):
         result = fuse(tmp_path, "in/{expert}/{image}.png", kind=kind)["one"]
         assert result.labels.max() == 1 and result.confidence.min() == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("kind", ["classes", "segments"])
+def test_experts_who_saw_nothing_in_common_are_not_scored(tmp_path, kind):
+    save(tmp_path / "in/a/x.png", scaled(np.uint8([1, 0, 9, 9])))
+    save(tmp_path / "in/b/x.png", scaled(np.uint8([9, 9, 1, 0])))
+    out = tmp_path / "out.zarr"
+    assert invoke("fuse", tmp_path / "in/{expert}/{image}.png", out, "--kind", kind, "--ignore", 9).exit_code == 0
+    results = cd.open_results(out)
+    assert results["x"].experts.iloc[:, -1].isna().all() and results.experts.empty
+    assert invoke("report", out, tmp_path / "page.html").exit_code == 0

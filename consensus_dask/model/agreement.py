@@ -43,10 +43,13 @@ def object_f1(atoms: Atoms) -> Floats:
 
 
 def mean_over_others(atoms: Atoms, scores: Floats) -> Floats:
-    """The mean of each row of a table of experts × experts, over the others who saw some of the same items."""
+    """The mean of each row of a table of experts × experts, over the others who saw some of the same items.
+
+    It is NaN for one whom no other met, and 1 for an image's only expert.
+    """
     seen = (atoms.said != NO_VOTE).astype(np.float32)
     met = (seen.T @ seen > 0) & ~np.eye(atoms.experts, dtype=bool)
-    return share((scores * met).sum(axis=1), met.sum(axis=1), 1.0)
+    return share((scores * met).sum(axis=1), met.sum(axis=1), np.nan if seen.any(axis=0).sum() > 1 else 1.0)
 
 
 def share(part: Array, whole: Array, otherwise: float) -> Floats:
