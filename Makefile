@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-servers test-kubernetes lint
+.PHONY: demo test test-servers test-kubernetes test-datumaro lint
 
 demo: .venv/installed
 	$(BIN)/consensus-dask demo
@@ -17,6 +17,12 @@ test-kubernetes: .venv/installed-dev
 	$(PYTHON) -m venv .venv/operator
 	.venv/operator/bin/pip install --quiet dask-kubernetes
 	PATH="$$PATH:$(CURDIR)/.venv/operator/bin" tests/servers/isolated $(BIN)/pytest tests/servers -m kubernetes
+
+# Datumaro reads the exported shapes back. It needs older libraries than ours, so it gets its own environment.
+test-datumaro: .venv/installed-dev
+	$(PYTHON) -m venv .venv/datumaro
+	.venv/datumaro/bin/pip install --quiet datumaro
+	DATUMARO_PYTHON=$(CURDIR)/.venv/datumaro/bin/python $(BIN)/pytest tests/io -m datumaro
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ from .api.labels import coassociation as coassociation
 from .api.labels import combine as combine
 from .api.labels import pivots as pivots
 from .api.masks import fuse as fuse
+from .api.objects import fuse_objects as fuse_objects
 from .api.stores import evaluate as evaluate
 from .api.stores import export as export
 from .api.stores import report as report
@@ -15,9 +16,10 @@ from .errors import InputError as InputError
 from .errors import PartlyFailed as PartlyFailed
 from .errors import Stopped as Stopped
 from .io.exports.destination import ExportSummary as ExportSummary
+from .objects.fusion import ObjectFusion as ObjectFusion
 from .segmentation.fusion import Fusion as Fusion
 from .segmentation.regions.superpixels import superpixels as superpixels
 from .segmentation.scores.evaluation import Evaluation as Evaluation
 from .solver import Solution as Solution
+from .store.opening import open_results as open_results
 from .store.results import Results as Results
-from .store.results import open_results as open_results

@@ -49,7 +49,7 @@ def commands():
 
 
 def method_tables():
-    yield "\n## Methods\n\nFor masks, where the first of each kind is its default:\n"
+    yield "\n## Methods\n\nFor masks and objects, where the first of each kind is its default:\n"
     rows = [(f"`{row.name}`", row.kind, row.summary) for row in methods.FUSE_METHODS.values()]
     yield from table(["Method", "Kind", "What it finds"], rows)
     yield "\nFor tables of labels, where the first is the default:\n"
@@ -57,13 +57,17 @@ def method_tables():
     yield from table(["Method", "k", "What it finds"], rows)
 
 
+def exported(row):
+    if isinstance(row, formats.ShapeFormat):
+        return f"as `{row.option}`"
+    return "yes" if row.is_writable else "no"
+
+
 def format_tables():
     yield "\n## Formats"
-    for title, listed in {"Masks": (*formats.MASK_FORMATS, formats.COCO), "Tables": formats.TABLE_FORMATS}.items():
-        rows = [
-            (row.name, " ".join(map("`{}`".format, row.suffixes)), row.summary, "yes" if row.is_writable else "no")
-            for row in listed
-        ]
+    tables = {"Masks": formats.MASK_FORMATS, "Shapes": formats.SHAPE_FORMATS.values(), "Tables": formats.TABLE_FORMATS}
+    for title, listed in tables.items():
+        rows = [(row.name, " ".join(map("`{}`".format, row.suffixes)), row.summary, exported(row)) for row in listed]
         yield ""
         yield from table([title, "Suffixes", "Holds", "Exported"], rows)
 

@@ -1,8 +1,11 @@
 """Fusing a corpus of files into a store."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from consensus_dask.api.failures import warn_of_failures
+from consensus_dask.core.words import counted
 from consensus_dask.execution.images import Progress
 from consensus_dask.io.corpus.images import Inputs
 from consensus_dask.io.urls import Pathlike
@@ -10,9 +13,12 @@ from consensus_dask.options import Options, WorkerOptions, Workers
 from consensus_dask.options.checks import checked_progress
 from consensus_dask.options.quorum import Quorum
 from consensus_dask.store.layout import Store
+from consensus_dask.store.opening import open_corpus
 from consensus_dask.store.results import Results
 from consensus_dask.workflows.fuse import fuse
 from consensus_dask.workflows.request import FuseRequest
+
+log = logging.getLogger(__name__)
 
 
 def fuse_corpus(
@@ -27,6 +33,9 @@ def fuse_corpus(
     background: int | None = 0,
     ignore: int | None = None,
     quorum: Quorum | None = None,
+    radius: float | None = None,
+    blank: str | None = None,
+    rename: Mapping[str, str] | Iterable[str] = (),
     time_limit: float | None = None,
     exclude: str | Iterable[str] = (),
     corrections: Pathlike | None = None,
@@ -37,7 +46,7 @@ def fuse_corpus(
     scheduler: str | None = None,
     cluster: str | None = None,
     progress: Progress | None = None,
-) -> Results:
+) -> Results[Any]:
     """Fuse every image of a corpus into a Zarr store. The same call again resumes.
 
     A bad image fails alone: it is listed in `.failures`, with a warning.
@@ -45,12 +54,20 @@ def fuse_corpus(
     Parameters
     ----------
     source : str or path
-        A pattern such as "masks/{expert}/{image}.png", a CSV manifest, a COCO file with a rater field, or a folder of
-        BSDS `.mat` files.
+        A pattern such as "masks/{expert}/{image}.png", for masks or an annotation tool's files; a CSV manifest; a
+        Label Studio export, or a COCO file with a rater field; or a folder of BSDS `.mat` files.
     out : str or path
         The store.
     kind, method, prior, background, ignore, quorum
-        As for `fuse`. The kind is decided once, from a sample of the images.
+        As for `fuse`. The kind is decided once, from a sample of the images. For files of shapes it is "objects",
+        as in `fuse_objects`; "segments" and "classes" paint them.
+    radius : float, optional
+        For objects: the distance in pixels within which points are of one object.
+    blank : {"empty", "unseen"}, optional
+        For objects: whether an expert who has no shapes or no file for an image saw nothing there, or has not looked.
+        By default no shapes mean the first, and no file the second.
+    rename : mapping or list of str
+        For objects: new names for classes, as {old: new} or "OLD=NEW"; `*` in an old name stands for any text.
     superpixels : str or path, optional
         A folder or pattern of files named after the images, or "slic" to make them from `images`.
     images : str or path, optional
@@ -60,8 +77,9 @@ def fuse_corpus(
     exclude : str or list of str
         Experts, images or single masks, as "EXPERT/IMAGE", to leave out; `*` stands for any text.
     corrections : str or path, optional
-        A folder or pattern of a curator's own masks, named after the images; a COCO file; or an export's folder, of
-        which the edited masks count. They are final, and later runs keep them until their files are taken away.
+        A folder or pattern of a curator's own masks or shapes, named after the images; one file of shapes; or an
+        export's folder, of which what was edited counts. They are final, and later runs keep them until their files
+        are taken away.
     slots : bool
         Whether the experts' names are only slots, such as "reading1", so that scores are not pooled by name.
     overwrite : bool
@@ -99,9 +117,11 @@ def fuse_corpus(
     >>> results["scan"].labels.tolist()
     [[1, 1, 0]]
     """
-    options = Options(kind, method, prior, background, ignore, time_limit, quorum)
-    inputs, store = Inputs.of(source, superpixels, images, exclude, corrections), Store.at(out)
+    options = Options(kind, method, prior, background, ignore, time_limit, quorum, radius=radius)
+    inputs, store = Inputs.of(source, superpixels, images, exclude, corrections, blank, rename), Store.at(out)
     request = FuseRequest(inputs, store, options, slots, overwrite, verify)
     overview = fuse(request, WorkerOptions.of(workers, scheduler, cluster), checked_progress(progress))
     warn_of_failures(dict(sorted(overview.tables.failures.items())), "image", "failed")
-    return Results(store)
+    if overview.not_fused:
+        log.warning("Not fused: %s.", counted(overview.not_fused))
+    return open_corpus(store)

@@ -87,6 +87,8 @@ def fuse(
     ('segments', [[1, 1, 2, 2, 0]])
     """
     options = Options(kind, method, prior, background, ignore, time_limit, quorum).checked(superpixels is not None)
+    if options.kind == "objects":
+        raise InputError("masks are segments or classes; for boxes and outlines that overlap, use fuse_objects")
     given = Masks.from_input(masks, superpixels)
     if spacing is None:
         _check_are_label_images(given, was_one_array=hasattr(masks, "shape"))

@@ -1,5 +1,7 @@
 """What is done with a finished store: evaluate it, export it, and report on it."""
 
+from typing import Any
+
 from consensus_dask.api.failures import warn_of_failures
 from consensus_dask.errors import InputError
 from consensus_dask.execution.images import Progress
@@ -7,16 +9,17 @@ from consensus_dask.io.exports.destination import ExportSummary
 from consensus_dask.io.urls import Pathlike, absolute
 from consensus_dask.options import DRAWN_IMAGES, MAX_DRAWN_IMAGES, WorkerOptions, Workers
 from consensus_dask.options.checks import check_choice, checked_count, checked_progress
-from consensus_dask.options.formats import EXPORTED_MASKS, EXPORTED_TABLES
+from consensus_dask.options.formats import EXPORTED_FORMATS, EXPORTED_TABLES
 from consensus_dask.segmentation.scores.evaluation import Evaluation
 from consensus_dask.store.layout import Store
 from consensus_dask.store.results import Results
 from consensus_dask.workflows.evaluate import evaluate_store
-from consensus_dask.workflows.export import ExportFormats, export_store
+from consensus_dask.workflows.export import export_store
+from consensus_dask.workflows.export_plan import ExportFormats
 
 
 def evaluate(
-    store: Pathlike | Results,
+    store: Pathlike | Results[Any],
     reference: Pathlike | None = None,
     *,
     workers: Workers = None,
@@ -31,8 +34,8 @@ def evaluate(
     store : str, path or Results
         What `fuse_corpus` wrote. Its inputs are read again, and must be as they were.
     reference : str or path, optional
-        A folder or pattern of masks named after the images, or a COCO file: true masks to score against, or a model's,
-        which are scored beside the experts.
+        A folder or pattern of masks or shapes named after the images, or one file of shapes: the truth to score
+        against, or a model's, which are scored beside the experts.
     workers, scheduler, cluster, progress
         As for `fuse_corpus`.
 
@@ -69,7 +72,7 @@ def evaluate(
 
 
 def export(
-    store: Pathlike | Results,
+    store: Pathlike | Results[Any],
     dest: Pathlike,
     *,
     format: str | None = None,
@@ -90,7 +93,7 @@ def export(
     dest : str or path
         The folder. For a clustering it may also be one `.csv` or `.parquet` file, which gets the labels.
     format : str, optional
-        The masks' format, as `export --format` names it. By default it is the input's.
+        The format of the masks or objects, as `export --format` names it. By default it is the input's.
     tables : str
         The tables' format, as `export --tables` names it.
     soft : bool
@@ -124,9 +127,9 @@ def export(
     [[1, 1, 0]]
     """
     if format is not None:
-        check_choice("format", format, EXPORTED_MASKS)
+        check_choice("format", format, EXPORTED_FORMATS)
     check_choice("tables", tables, EXPORTED_TABLES)
-    formats = ExportFormats(None if format is None else EXPORTED_MASKS[format], EXPORTED_TABLES[tables], soft)
+    formats = ExportFormats(format, EXPORTED_TABLES[tables], soft)
     worker_options = WorkerOptions.of(workers, scheduler, cluster)
     summary = export_store(
         _store_of(store), absolute(dest), formats, overwrite, worker_options, checked_progress(progress)
@@ -136,7 +139,7 @@ def export(
 
 
 def report(
-    store: Pathlike | Results,
+    store: Pathlike | Results[Any],
     page: Pathlike,
     *,
     images: Pathlike | None = None,
@@ -192,7 +195,7 @@ def report(
     return damaged
 
 
-def _store_of(given: Pathlike | Results) -> Store:
+def _store_of(given: Pathlike | Results[Any]) -> Store:
     """Return the store at a path, or the one that results were opened from."""
     if hasattr(given, "labels"):
         raise InputError("a result in memory is in no store: give the path of the store that it was opened from")

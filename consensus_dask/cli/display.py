@@ -14,7 +14,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from consensus_dask.cli.terminal import say as say
-from consensus_dask.core.words import HEADINGS, count, listed
+from consensus_dask.core.words import HEADINGS, count, counted, listed
 from consensus_dask.execution.images import Progress
 from consensus_dask.io.exports.destination import ExportSummary
 from consensus_dask.model.agreement import TWO_EXPERTS_NOTE
@@ -88,9 +88,11 @@ def summary(found: Overview, out: str, seconds: float) -> None:
     say(f"Fused {count(n_fused, 'image')}{others}, in {seconds:.1f} s. The results are in {out}.")
     if found.left_out:
         say(f"The input no longer has {count(found.left_out, 'image')}: such results are kept, but left out.")
+    if found.not_fused:
+        say(f"Not fused: {counted(found.not_fused)}.")
     if len(tables.images):
         _experts(tables, out)
-        _what_to_look_at(tables)
+        _what_to_look_at(tables, "Work" if found.kind == "objects" else "Masks")
         _solving(tables.images)
     failed(dict(sorted(tables.failures.items())))
 
@@ -109,14 +111,14 @@ def _experts(tables: Tables, out: str) -> None:
     say(TWO_EXPERTS_NOTE if tables.has_only_two_experts else describe_standings(experts["standing"]))
 
 
-def _what_to_look_at(tables: Tables) -> None:
+def _what_to_look_at(tables: Tables, what: str) -> None:
     """Print the likeliest mistakes, the most disputed images, and those that are corrected or unchecked."""
     images, suspects = tables.images, tables.suspects.query("suspicion > 0 and not corrected").head(LISTED)
     say("")
     if len(suspects):
         rows = suspects.reset_index().itertuples()
         masks = [f"{row.expert}/{row.image} ({row.reliability:.3f})" for row in rows]
-        say(f"Masks to look at first, with their reliability: {listed(masks)}")
+        say(f"{what} to look at first, with {'its' if what == 'Work' else 'their'} reliability: {listed(masks)}")
     if len(disputes := images["dispute"][~images["corrected"]].dropna().head(LISTED)):
         say("Most disputed: " + listed([f"{name} ({value:.3f})" for name, value in disputes.items()]))
     for column, words in (("corrected", "Corrected"), ("unchecked", "Unchecked by any second expert")):
@@ -155,23 +157,26 @@ def failed(failures: dict[str, str], verb: str = "failed", noun: str = "image") 
 def evaluation(scored: Evaluation) -> None:
     """Print an evaluation: the mean scores, the experts against the reference and each other, and κ and α."""
     against = "the reference" if "experts" in scored.means.index else "the experts"
+    of_objects = scored.kind == "objects"
+    measure = "F1" if of_objects else "Dice"
     rows = {"pairs": "experts' pairs", "consensus": f"consensus ({scored.method})"}
     if scored.images:
         say(f"Means over {scored.images:,} of the store's {count(scored.stored_images, 'image')}, against {against}:\n")
         table = scored.means.rename(index=rows, columns=HEADINGS).rename_axis(None)
         say(table.to_string(float_format="{:.4f}".format, na_rep="-", col_space=8))
-        say("\nLower is better for VoI, GCE and BDE, and higher for the rest.")
+        say("\nHigher is better." if of_objects else "\nLower is better for VoI, GCE and BDE, and higher for the rest.")
     _pooled_scores("the reference", scored.reference_experts, scored.reference_classes)
     _pooled_scores("the consensus of the other experts", scored.experts, scored.classes)
     if scored.reference_lead:
-        say(_verdict(*scored.reference_lead))
+        say(_verdict("objects" if of_objects else "masks", measure, *scored.reference_lead))
     if len(scored.experts) or len(scored.reference_experts):
         unit = f"in {scored.unit}" if scored.unit else "left out, since the images' pixel sizes have different units"
         distances = f" HD95 and MSD, the mean surface distance, are {unit}." * ("hd95" in scored.experts)
-        say(f"\nLow and high are Dice's 95% interval. F1, precision, recall and PQ count objects.{distances}")
+        say(f"\nLow and high are {measure}'s 95% interval. F1, precision, recall and PQ count objects.{distances}")
     if not math.isnan(scored.fleiss_kappa):
         kappa, alpha = scored.fleiss_kappa, scored.krippendorff_alpha
-        say(f"Over all pixels, Fleiss's κ is {kappa:.4f} and Krippendorff's α is {alpha:.4f}.")
+        items = "objects" if of_objects else "pixels"
+        say(f"Over all {items}, Fleiss's κ is {kappa:.4f} and Krippendorff's α is {alpha:.4f}.")
     if not scored.finished:
         say("The run that made this store has not finished.")
     failed(scored.failures)
@@ -186,13 +191,13 @@ def _pooled_scores(against: str, experts: pd.DataFrame, classes: pd.DataFrame) -
         _table(classes[classes.index.isin([ALL_EXPERTS, CONSENSUS, REFERENCE], level="expert")], "Classes")
 
 
-def _verdict(lead: float, low: float, high: float) -> str:
+def _verdict(what: str, measure: str, lead: float, low: float, high: float) -> str:
     """Say whether the reference's masks are as close to the others' consensus as an expert's are."""
     if low > 0 or high < 0:
-        finding = f"The reference's masks are {'better' if low > 0 else 'worse'} than a typical expert's"
+        finding = f"The reference's {what} are {'better' if low > 0 else 'worse'} than a typical expert's"
     else:
-        finding = "These images can't tell the reference's masks from a typical expert's"
-    return f"\n{finding}: their Dice differs by {lead:+.3f} (95% interval {low:+.3f} to {high:+.3f})."
+        finding = f"These images can't tell the reference's {what} from a typical expert's"
+    return f"\n{finding}: their {measure} differs by {lead:+.3f} (95% interval {low:+.3f} to {high:+.3f})."
 
 
 def evaluation_as_json(scored: Evaluation) -> None:
@@ -215,6 +220,8 @@ def evaluation_as_json(scored: Evaluation) -> None:
 def exported(summary: ExportSummary, dest: str) -> None:
     """Print what an export wrote, removed and left alone."""
     masks = [count(n, noun) for n, noun in ((summary.masks, "mask"), (summary.soft_labels, "soft mask")) if n]
+    if summary.of_objects and masks:
+        masks = [f"the objects of {count(summary.masks, 'image')}"]
     tables = ["the labels" if dest.endswith(path) else path for path in summary.tables]
     say(f"Wrote {', '.join(masks + tables) or 'nothing'} to {dest}.")
     if unfused := summary.unfused:

@@ -8,7 +8,7 @@ import click
 
 import consensus_dask as cd
 from consensus_dask.cli.options import as_keywords, overwriting, store_at, time_limited, where_it_runs, with_prior
-from consensus_dask.options import Options, WorkerOptions
+from consensus_dask.options import BLANKS, Options, WorkerOptions
 from consensus_dask.options.methods import FUSE_METHODS, KINDS, methods_for
 
 DEFAULT_METHODS = ", ".join(f"{methods_for(kind)[0]} for {kind}" for kind in KINDS)
@@ -25,7 +25,7 @@ def label_or_none(text: str) -> int | None:
 @click.option(
     "--kind",
     type=click.Choice(KINDS),
-    help="Whether ids are arbitrary or mean the same to all. [default: decided from a sample]",
+    help="Ids that are arbitrary, ids that mean the same to all, or shapes that may overlap. [default: from the files]",
 )
 @click.option("--method", type=click.Choice(list(FUSE_METHODS)), help=f"[default: {DEFAULT_METHODS}]")
 @click.option(
@@ -53,6 +53,20 @@ def label_or_none(text: str) -> int | None:
     help="Keep what at least so many of the experts who looked have drawn. [default: the method decides]",
 )
 @click.option(
+    "--radius", type=float, metavar="PIXELS", help="For objects: points this near each other are of one object."
+)
+@click.option(
+    "--blank",
+    type=click.Choice(BLANKS),
+    help="For objects: what no shapes, or no file, for an image means. [default: no shapes are empty, no file unseen]",
+)
+@click.option(
+    "--rename",
+    multiple=True,
+    metavar="OLD=NEW",
+    help="For objects: rename a class; * stands for any text. May be repeated.",
+)
+@click.option(
     "--exclude",
     multiple=True,
     metavar="NAME",
@@ -61,7 +75,7 @@ def label_or_none(text: str) -> int | None:
 @click.option(
     "--corrections",
     metavar="FILES",
-    help="Take these masks as final, in later runs too: a folder, a pattern, or an export in which some were edited.",
+    help="Take these masks or shapes as final, in later runs too: a folder, a pattern, or an edited export.",
 )
 @click.option("--slots", is_flag=True, help="Experts' names are only slots, so don't pool their scores.")
 @click.option("--dry-run", is_flag=True, help="Show who has which image and what looks wrong, and write nothing.")
@@ -76,6 +90,8 @@ def fuse(
     images: str | None,
     exclude: tuple[str, ...],
     corrections: str | None,
+    blank: str | None,
+    rename: tuple[str, ...],
     slots: bool,
     overwrite: bool,
     dry_run: bool,
@@ -83,10 +99,10 @@ def fuse(
     worker_options: WorkerOptions,
     **options: Any,
 ) -> None:
-    """Fuse each image's masks into a Zarr store. The same command again resumes.
+    """Fuse each image's masks or shapes into a Zarr store. The same command again resumes.
 
-    INPUT is a pattern such as 'masks/{expert}/{image}.png', a CSV manifest with the columns image, expert and path,
-    a COCO file with a rater field, 'coco/{expert}.json', or a folder of BSDS .mat files.
+    INPUT is a pattern such as 'masks/{expert}/{image}.png' or 'cvat/{expert}.xml', a CSV manifest with the columns
+    image, expert and path, a Label Studio export, a COCO file with a rater field, or a folder of BSDS .mat files.
     """
     from consensus_dask.cli import display
     from consensus_dask.io.corpus.images import Inputs
@@ -94,7 +110,7 @@ def fuse(
     from consensus_dask.workflows.preview import preview
     from consensus_dask.workflows.request import FuseRequest
 
-    started, inputs = time.monotonic(), Inputs.of(source, superpixels, images, exclude, corrections)
+    started, inputs = time.monotonic(), Inputs.of(source, superpixels, images, exclude, corrections, blank, rename)
     request = FuseRequest(inputs, store_at(out), Options(**options), slots, overwrite, verify)
     if dry_run:
         display.preview(found := preview(request))
@@ -111,7 +127,7 @@ def fuse(
 @click.option(
     "--reference",
     metavar="FILES",
-    help="True masks to score against, or a model's to score beside the experts: a folder or pattern.",
+    help="True masks or shapes to score against, or a model's to score beside the experts: a folder or pattern.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 @where_it_runs

@@ -5,7 +5,7 @@ import click
 import consensus_dask as cd
 from consensus_dask.cli.options import as_keywords, where_it_runs
 from consensus_dask.options import DRAWN_IMAGES, MAX_DRAWN_IMAGES, WorkerOptions
-from consensus_dask.options.formats import EXPORTED_MASKS, EXPORTED_TABLES
+from consensus_dask.options.formats import EXPORTED_FORMATS, EXPORTED_TABLES
 
 
 @click.command()
@@ -14,8 +14,8 @@ from consensus_dask.options.formats import EXPORTED_MASKS, EXPORTED_TABLES
 @click.option(
     "--format",
     "mask_format",
-    type=click.Choice(list(EXPORTED_MASKS)),
-    help="The masks' format. [default: the input's]",
+    type=click.Choice(EXPORTED_FORMATS),
+    help="The format of the masks or objects. [default: the input's]",
 )
 @click.option("--tables", type=click.Choice(list(EXPORTED_TABLES)), default="csv", help="[default: csv]")
 @click.option("--soft", is_flag=True, help="Also write, for each class, the share of the experts who gave it.")
@@ -32,7 +32,7 @@ def export(
     overwrite: bool,
     worker_options: WorkerOptions,
 ) -> None:
-    """Write the masks and tables of a store into the folder DEST.
+    """Write the masks or objects, and the tables, of a store into the folder DEST.
 
     For a clustering, DEST may also be one .csv or .parquet file, which gets the labels.
     """

@@ -36,7 +36,7 @@ def renumber(values: Ints) -> tuple[Ints, Ints]:
     >>> renumber(np.array([7, 3, 7]))
     (array([0, 1, 0]), array([7, 3]))
     """
-    labels, first_index = _label_rows(np.ascontiguousarray(values, np.int64).reshape(-1, 1))
+    labels, first_index = label_rows(np.ascontiguousarray(values, np.int64).reshape(-1, 1))
     return labels, values[first_index]
 
 
@@ -69,7 +69,7 @@ def contingency(first: Ints, second: Ints, weights: Array) -> Contingency:
 def distinct_rows(table: Ints) -> tuple[Ints, Ints]:
     """Return each row's index among the distinct rows of a 2-D table, and those rows in order of first appearance."""
     table = np.ascontiguousarray(table, np.int64)
-    labels, first_row = _label_rows(table)
+    labels, first_row = label_rows(table)
     return labels, table.take(first_row, axis=0)
 
 
@@ -102,7 +102,7 @@ def group_argmax(group: Ints, values: Floats, n_groups: int) -> Ints:
 
 
 @kernel
-def _label_rows(table: Ints) -> tuple[Ints, Ints]:
+def label_rows(table: Ints) -> tuple[Ints, Ints]:
     """Label equal rows alike, as 0, 1, ... in order of first appearance. Return the labels and each label's first row.
 
     A hash table with linear probing holds the first rows, and is never more than a third full. It starts small, since

@@ -8,13 +8,21 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from consensus_dask.errors import InputError
-from consensus_dask.options.checks import check_choice, checked_count, checked_label, checked_prior, checked_time_limit
+from consensus_dask.options.checks import (
+    check_choice,
+    checked_count,
+    checked_label,
+    checked_prior,
+    checked_radius,
+    checked_time_limit,
+)
 from consensus_dask.options.methods import COMBINE_METHODS, FUSE_METHODS, KINDS, CombineMethod, FuseMethod, methods_for
 from consensus_dask.options.quorum import Quorum, checked_quorum
 
 PIVOT_CRITERIA = ("maxsumdiff", "maxsumint", "minsumnoint", "mus")
 PIVOT_REFERENCES = ("average", "single", "complete", "ward", "kmeans")
 PIVOT_LAST_STEPS = ("kmeans", "mixture")
+BLANKS = ("empty", "unseen")
 QUEUES = ("slurm", "pbs", "sge", "lsf")
 QUEUED_WORKERS = 4  # unless asked for more, few enough that any queue grants them soon
 DRAWN_IMAGES = 12  # in a report, unless more are asked for: each takes time to draw, and room in the page
@@ -47,7 +55,8 @@ class WorkerOptions(NamedTuple):
 class Options:
     """How masks are fused. `kind` and `method` are None only while the masks have yet to settle them.
 
-    `distinct_1_and_255` and `foreground` are found in a corpus, not given: see `model.binary_masks`.
+    `distinct_1_and_255` and `foreground` are found in a corpus, not given: see `model.binary_masks`. So are the
+    `class_values`, as NAME=VALUE, with which shapes are painted as classes.
     """
 
     kind: str | None = None
@@ -59,6 +68,8 @@ class Options:
     quorum: Quorum | None = None
     distinct_1_and_255: bool = False
     foreground: int | None = None
+    radius: float | None = None
+    class_values: tuple[str, ...] = ()
 
     def checked(self, has_superpixels: bool = False) -> Options:
         """Return the same choices with all that they imply filled in, or raise if they contradict each other."""
@@ -73,6 +84,10 @@ class Options:
                 raise InputError(f"the method {method!r} fuses {kind}; for {self.kind} use one of {others}")
         if has_superpixels and (kind := kind or "segments") != "segments":
             raise InputError(f"superpixels apply to segments, not to {kind}")
+        if self.radius is not None and (kind := kind or "objects") != "objects":
+            raise InputError(f"a radius applies to the points among objects, not to {kind}")
+        if kind == "objects" and (self.background != 0 or self.ignore is not None):
+            raise InputError("objects have no value for background or to ignore: give the kind segments or classes")
         background, ignore = checked_label("background", self.background), checked_label("ignore", self.ignore)
         if ignore is not None and ignore == background:
             raise InputError(f"{ignore} can't be both background and ignored: give another background, or none")
@@ -80,7 +95,15 @@ class Options:
         quorum = None if self.quorum is None else checked_quorum(self.quorum)
         if quorum is not None and background is None:
             raise InputError("what falls short of a quorum becomes background, so give a background with it")
-        checked = replace(self, kind=kind, method=method, prior=prior, background=background, ignore=ignore)
+        checked = replace(
+            self,
+            kind=kind,
+            method=method,
+            prior=prior,
+            background=background,
+            ignore=ignore,
+            radius=checked_radius(self.radius),
+        )
         return replace(checked, time_limit=checked_time_limit(self.time_limit), quorum=quorum)
 
     def of_kind(self, kind: str) -> Options:

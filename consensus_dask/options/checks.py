@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral, Real
 
 from consensus_dask.errors import InputError
@@ -35,6 +35,23 @@ def checked_time_limit(seconds: float | None) -> float | None:
     if seconds is not None and not (isinstance(seconds, Real) and float(seconds) >= 0):
         raise InputError(f"time_limit must be a number of seconds, at least 0, not {seconds!r}")
     return None if seconds is None else float(seconds)
+
+
+def checked_radius(radius: float | None) -> float | None:
+    """Return a distance as a plain float, if it is above 0, or None for None."""
+    if radius is not None and not (isinstance(radius, Real) and 0 < float(radius) < math.inf):
+        raise InputError(f"radius must be a number of pixels above 0, not {radius!r}")
+    return None if radius is None else float(radius)
+
+
+def checked_renames(rename: Mapping[str, str] | Iterable[str] | str) -> tuple[str, ...]:
+    """Return rules OLD=NEW, from one, from several, or from a mapping of old names to new ones."""
+    pairs = (f"{old}={new}" for old, new in rename.items()) if isinstance(rename, Mapping) else rename
+    rules = (pairs,) if isinstance(pairs, str) else tuple(map(str, pairs))
+    for rule in rules:
+        if not all(side.strip() for side in rule.rpartition("=")):
+            raise InputError(f"rename takes OLD=NEW, as in automobile=car, not {rule!r}")
+    return rules
 
 
 def checked_progress(progress: Callable[[int, int], None] | None) -> Callable[[int, int], None] | None:

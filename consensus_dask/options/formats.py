@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Format(NamedTuple):
-    """A format, and the `module` that has it: within `io/masks`, `io/shapes` or `io/tables`, as its table says.
+    """A format, and the `module` that has it: within `io/masks` or `io/tables`, as its table says.
 
     A format of masks that `holds_fractions` can take soft labels.
     """
@@ -21,6 +21,32 @@ class Format(NamedTuple):
     holds_fractions: bool = True
 
 
+class ShapeFormat(NamedTuple):
+    """A format of shapes, which `export --format` calls `option`.
+
+    One that holds many images is exported to `corpus_path`. Any other has a file for each, with the first suffix.
+    """
+
+    name: str
+    option: str
+    suffixes: tuple[str, ...]
+    summary: str
+    corpus_path: str | None = None
+    needs_size: bool = False
+    has_planes: bool = False
+    has_points: bool = True
+
+    @property
+    def module(self) -> str:
+        """The file in `io/shapes` that reads and writes the format."""
+        return self.option.replace("-", "_")
+
+    @property
+    def holds_corpus(self) -> bool:
+        """Whether one file holds many images, and names them."""
+        return self.corpus_path is not None
+
+
 ZARR_MASKS = Format("Zarr, OME-Zarr", "zarr", (".zarr", ".ome.zarr"), "Of any size, in tiles", is_folder=True)
 MASK_FORMATS = (
     Format("PNG", "png", (".png",), "Grey levels, palette indices or colours", holds_fractions=False),
@@ -31,7 +57,47 @@ MASK_FORMATS = (
     Format("BSDS", "bsds", (".mat",), "Several unnamed experts' masks in a file", holds_fractions=False),
     ZARR_MASKS,
 )
-COCO = Format("COCO", "coco", (".json",), "Polygons and runs, of many images and experts")
+SHAPE_FORMATS = {
+    row.option: row
+    for row in (
+        ShapeFormat("COCO", "coco", (".json",), "Boxes, polygons and runs, of many images and experts", "masks.json"),
+        ShapeFormat(
+            "Label Studio",
+            "label-studio",
+            (".json",),
+            "Boxes, ellipses, polygons, brushes and points, of many images and experts",
+            "masks/label-studio.json",
+            needs_size=True,
+        ),
+        ShapeFormat(
+            "CVAT",
+            "cvat",
+            (".xml",),
+            "Boxes, ellipses, polygons, masks and points, of many images",
+            "masks/annotations.xml",
+        ),
+        ShapeFormat("LabelMe", "labelme", (".json",), "Boxes, circles, polygons, masks and points"),
+        ShapeFormat(
+            "QuPath GeoJSON",
+            "geojson",
+            (".geojson", ".json"),
+            "Polygons with holes, and points, on planes",
+            has_planes=True,
+        ),
+        ShapeFormat(
+            "ImageJ ROIs",
+            "imagej",
+            (".zip", ".roi"),
+            "Boxes, ovals, polygons, composites and points, on planes",
+            has_planes=True,
+        ),
+        ShapeFormat("Pascal VOC", "voc", (".xml",), "Boxes", has_points=False),
+        ShapeFormat("YOLO", "yolo", (".txt",), "Boxes, rotated boxes and polygons", needs_size=True, has_points=False),
+    )
+}
+SHAPE_SUFFIXES = tuple({suffix: None for row in SHAPE_FORMATS.values() for suffix in row.suffixes})
+CORPUS_SUFFIXES = {suffix for row in SHAPE_FORMATS.values() if row.holds_corpus for suffix in row.suffixes}
+YOLO_NAMES = "classes.txt"  # which lies among YOLO's files, and is of no image
 
 ZARR_TABLES = Format("Zarr", "zarr", (".zarr",), "An array, a group or an AnnData", is_writable=False, is_folder=True)
 TABLE_FORMATS = (
@@ -48,13 +114,12 @@ TABLE_FORMATS = (
 MASK_FORMAT_OF = {suffix: row for row in MASK_FORMATS for suffix in row.suffixes}
 TABLE_FORMAT_OF = {suffix: row for row in TABLE_FORMATS for suffix in row.suffixes}
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp")
-[COCO_SUFFIX] = COCO.suffixes
 
-# The suffix for each value of `export --format`, and of `export --tables`.
-EXPORTED_MASKS = {suffix[1:]: suffix for suffix, row in MASK_FORMAT_OF.items() if row.is_writable} | {
-    "coco": COCO_SUFFIX
-}
+# The suffix for each format of masks that `export --format` takes, and for each value of `export --tables`.
+EXPORTED_MASKS = {suffix[1:]: suffix for suffix, row in MASK_FORMAT_OF.items() if row.is_writable}
 EXPORTED_TABLES = {row.suffixes[0][1:]: row.suffixes[0] for row in TABLE_FORMATS if row.is_writable}
+
+EXPORTED_FORMATS = (*EXPORTED_MASKS, *SHAPE_FORMATS)
 
 _DOUBLE_SUFFIXES = tuple(suffix for suffix in (*MASK_FORMAT_OF, *TABLE_FORMAT_OF) if suffix.count(".") > 1)
 
@@ -76,6 +141,6 @@ def stem_of(name: str) -> str:
     return name[: -len(suffix)] if suffix in PHOTO_SUFFIXES or suffix in MASK_FORMAT_OF else name
 
 
-def is_coco(url: str) -> bool:
-    """Tell whether a file is named as COCO files are."""
-    return url.lower().endswith(COCO_SUFFIX)
+def holds_shapes(url: str) -> bool:
+    """Tell whether a file is named as those of any format of shapes are."""
+    return url.lower().endswith(SHAPE_SUFFIXES)

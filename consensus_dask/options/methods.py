@@ -7,7 +7,10 @@ from typing import Literal, NamedTuple
 
 
 class FuseMethod(NamedTuple):
-    """A method for masks, whose function `fuse` is in `segmentation/methods/<name>.py`. Exports cite its `papers`."""
+    """A method, whose function `fuse` is in `segmentation/methods/<name>.py` if it is for masks.
+
+    Exports cite its `papers`.
+    """
 
     name: str
     kind: str
@@ -29,6 +32,10 @@ class CombineMethod(NamedTuple):
 FBES_PAPER = "The paper that introduces Fineness Based Ensemble Segmentation."
 VOI_PAPER = 'Meilă, "Comparing clusterings: an information based distance", Journal of Multivariate Analysis 98, 2007.'
 SHAPE_AVERAGING_PAPER = 'Rohlfing and Maurer, "Shape-based averaging", IEEE Transactions on Image Processing 16, 2007.'
+CLIQUE_PAPER = (
+    'Grötschel and Wakabayashi, "A cutting plane algorithm for a clustering problem", '
+    "Mathematical Programming 45, 1989."
+)
 STAPLE_PAPERS = (
     'Warfield, Zou and Wells, "Simultaneous truth and performance level estimation (STAPLE): an algorithm for the '
     'validation of image segmentation", IEEE Transactions on Medical Imaging 23, 2004.',
@@ -58,6 +65,12 @@ FUSE_METHODS = {
         ),
         FuseMethod("staple", "classes", "Multi-label STAPLE, which learns each expert's confusions", STAPLE_PAPERS),
         FuseMethod("vote", "classes", "Each pixel's commonest class"),
+        FuseMethod(
+            "matching",
+            "objects",
+            "An exact matching of all experts' shapes at once, and a vote on each object",
+            (CLIQUE_PAPER,),
+        ),
     )
 }
 KINDS = tuple(dict.fromkeys(method.kind for method in FUSE_METHODS.values()))

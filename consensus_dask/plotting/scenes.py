@@ -72,9 +72,9 @@ def draw_scene(
     background, ignore = special_labels
     view = choose_view(labels, confidence, special_labels, spacing)
     shown = view.extract(labels)
-    backdrop = np.full((*shown.shape, 3), BACKDROP_RGB, np.uint8) if photo is None else _dim_photo(view.extract(photo))
+    backdrop = np.full((*shown.shape, 3), BACKDROP_RGB, np.uint8) if photo is None else dim_photo(view.extract(photo))
 
-    colours = _label_colours(shown)
+    colours = label_colours(shown)
     translucent = backdrop // 2 + colours // 2
     segments = np.where(_boundaries(shown)[..., None], colours, translucent)
     foreground = (shown != background) & (shown != ignore)
@@ -91,7 +91,7 @@ def draw_scene(
     return Scene(backdrop, outlines, consensus_rgb, confidence_rgb, view.caption)
 
 
-def _dim_photo(photo: Array) -> Array:
+def dim_photo(photo: Array) -> Array:
     """Return a grey or colour photograph as grey 8-bit RGB, stretched in contrast and dark enough for outlines."""
     grey = np.nan_to_num(photo[..., :3].mean(axis=2) if photo.ndim == 3 else photo.astype(float))
     low, high = np.percentile(grey, [0.5, 99.5])
@@ -99,7 +99,7 @@ def _dim_photo(photo: Array) -> Array:
     return np.dstack([stretched * 170] * 3).astype(np.uint8)
 
 
-def _label_colours(labels: Array) -> Array:
+def label_colours(labels: Array) -> Array:
     """Return each pixel's 8-bit RGB colour. It follows from the label alone, so a class has the same in every image."""
     from matplotlib.colors import hsv_to_rgb
 

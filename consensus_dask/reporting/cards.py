@@ -1,20 +1,28 @@
 """The report's section on one image: pictures of the experts' outlines, the consensus and the confidence."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from PIL import Image as Picture
 
-from consensus_dask.core.types import Bools, LazyOrArray, Shape
+from consensus_dask.core.types import Bools, Ints, LazyOrArray, Shape
 from consensus_dask.errors import InputError
 from consensus_dask.io.corpus.images import Image
 from consensus_dask.io.corpus.read import read_onto_grid
 from consensus_dask.io.masks.grids import Grid
 from consensus_dask.io.photos import read_photo
+from consensus_dask.io.shapes.source import RELATIVE_SIDE
+from consensus_dask.objects.fusion import ObjectFusion
+from consensus_dask.objects.pictures import draw_objects
+from consensus_dask.objects.shapes import Shapes
 from consensus_dask.options.formats import PHOTO_SUFFIXES, suffix_of
-from consensus_dask.plotting.scenes import draw_scene
+from consensus_dask.plotting.scenes import Scene, draw_scene
 from consensus_dask.reporting import page
+from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.store.corpus import StoredCorpus
+from consensus_dask.store.parts import PartReader
 
 MAX_OUTLINES = 20  # for one image: each is a picture of its own, which adds to the size of the file
 PHOTO_QUALITY = 70  # of WebP, from 0 to 100, for the pictures that have a photograph behind them
@@ -44,33 +52,67 @@ def draw_card(corpus: StoredCorpus, image: Image) -> Card:
     stored = corpus.image(image.name)
     fusion = stored.fusion(corpus.header.fuse_options)
     grid = stored.grid()
-    reliability = fusion.experts["reliability"]
-    shown = np.sort(np.argsort(reliability.to_numpy(), kind="stable")[:MAX_OUTLINES])
     masks: list[LazyOrArray] = []
     photo = None
-    notes = []
+    notes: list[str] = []
+    shown = _least_reliable(fusion.experts, notes)
     try:
-        inputs, grid = stored.read_inputs(fusion.kind)
+        inputs, grid = stored.read_inputs(corpus.header.fuse_options)
         masks = [inputs.arrays[expert] for expert in shown]
-        if len(shown) < len(reliability):
-            notes.append(f"The outlines are those of the {len(shown)} least reliable experts.")
         photo = _read_matching_photo(image, fusion.labels.shape, grid)
     except InputError as error:
         notes.append(f"The {'photograph is' if masks else 'outlines are'} left out: {error}")
 
     spacing = [abs(axis.scale) or 1 for axis in grid.last_axes(fusion.labels.ndim)]
     scene = draw_scene(fusion.labels, fusion.confidence, (fusion.background, fusion.ignore), masks, photo, spacing)
-    if scene.caption:
-        notes.insert(0, scene.caption)
-    outline_urls = [_outline_url(outline) for outline in scene.outlines]
+    return _card(image.name, fusion, scene, shown, notes, has_photo=photo is not None)
+
+
+def draw_object_card(reader: PartReader, places: Mapping[str, tuple[str, int]], image: Image) -> Card:
+    """Return the same for an image of objects. `places` has each image's part, and its number there."""
+    name, number = places[image.name]
+    part, notes = reader.open(name), list[str]()
+    fusion, entry = part.fusion(number), part.record.entries[number]
+    shown, drawn = _least_reliable(fusion.experts, notes), list[Shapes]()
+    try:
+        gathered = part.read_inputs([number], reader.header.inputs.rename)
+        for cause in gathered.failures.values():
+            raise InputError(cause)
+        drawn = [gathered.readings.shapes.take(np.flatnonzero(gathered.readings.reading == each)) for each in shown]
+    except InputError as error:
+        notes.append(f"The outlines are left out: {error}")
+    size = (RELATIVE_SIDE, RELATIVE_SIDE) if entry.is_relative else entry.size
+    try:
+        photo = read_photo(image.photo, size and size[::-1]) if image.photo else None
+        if photo is not None and entry.is_relative:
+            photo = np.asarray(Picture.fromarray(photo).resize((RELATIVE_SIDE, RELATIVE_SIDE)))
+        scene = draw_objects(fusion.fused, drawn, size, photo)
+    except InputError as error:
+        notes.append(f"The photograph is left out: {error}")
+        scene, photo = draw_objects(fusion.fused, drawn, size, None), None
+    return _card(image.name, fusion, scene, shown, notes, has_photo=photo is not None)
+
+
+def _least_reliable(experts: pd.DataFrame, notes: list[str]) -> Ints:
+    """Return the positions of the experts whose outlines are drawn. If that is not all, add a note that says so."""
+    if len(experts) > MAX_OUTLINES:
+        notes.append(f"The outlines are those of the {MAX_OUTLINES} least reliable experts.")
+    return np.sort(np.argsort(experts["reliability"].to_numpy(), kind="stable")[:MAX_OUTLINES])
+
+
+def _card(
+    name: str, fusion: Fusion | ObjectFusion, scene: Scene, shown: Ints, notes: list[str], has_photo: bool
+) -> Card:
+    """Return the section with a scene's pictures. `shown` has the position of each outline's expert."""
+    reliability = fusion.experts["reliability"].iloc[shown]
     return Card(
-        name=image.name,
+        name=name,
         dispute=fusion.dispute,
         is_corrected=fusion.corrected,
-        notes=notes,
-        backdrop=page.picture_url(scene.backdrop, lossless=photo is None, quality=PHOTO_QUALITY),
-        outlines=list(zip(reliability.index[shown], reliability.iloc[shown], outline_urls, strict=False)),
-        consensus=page.picture_url(scene.consensus, lossless=photo is None, quality=PHOTO_QUALITY),
+        notes=[scene.caption, *notes] if scene.caption else notes,
+        backdrop=page.picture_url(scene.backdrop, lossless=not has_photo, quality=PHOTO_QUALITY),
+        outlines=list(zip(reliability.index, reliability, map(_outline_url, scene.outlines), strict=False)),
+        consensus=page.picture_url(scene.consensus, lossless=not has_photo, quality=PHOTO_QUALITY),
         confidence=page.picture_url(scene.confidence, lossless=True),
     )
 
@@ -88,7 +130,7 @@ def _read_matching_photo(image: Image, shape: Shape, grid: Grid) -> LazyOrArray 
     if len(shape) == 2 and suffix_of(image.photo) in PHOTO_SUFFIXES:
         photo = read_photo(image.photo, shape)
     else:
-        photo = read_onto_grid(image.photo, image.name, None, grid)
+        photo = read_onto_grid(image.photo, image, grid)
     if photo.shape[: len(shape)] != shape:
         raise InputError(f"{image.photo} has shape {photo.shape}, but the masks have {shape}")
     return photo

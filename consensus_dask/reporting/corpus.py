@@ -1,12 +1,12 @@
 """The report on a fused corpus, which leads with what to do: the masks to look at, and the experts to talk to."""
 
 from itertools import cycle
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from consensus_dask.core.words import HEADINGS
+from consensus_dask.core.words import HEADINGS, counted
 from consensus_dask.model.agreement import TWO_EXPERTS_NOTE
 from consensus_dask.plotting import charts
 from consensus_dask.plotting.scenes import CONFIDENCE_COLORMAP, EXPERT_COLOURS
@@ -29,7 +29,7 @@ class ExpertsSection(NamedTuple):
     pairs_chart: str | None
 
 
-def corpus_page(results: Results, cards: list[Card], drawing_errors: dict[str, str]) -> bytes:
+def corpus_page(results: Results[Any], cards: list[Card], drawing_errors: dict[str, str]) -> bytes:
     """Return the HTML report on a fused corpus: its suspect masks, experts, classes, disputes and failures.
 
     `cards` has the pictures of the images to show, and `drawing_errors` the cause for each that could not be drawn.
@@ -48,7 +48,7 @@ def corpus_page(results: Results, cards: list[Card], drawing_errors: dict[str, s
     if len(disputes):
         agreement = 1 - disputes.mean()
         score = "dice" if results.options["kind"] == "classes" else "object_f1"
-        if score == "object_f1" or not has_counts:  # with counts, the mean Dice is the agreement itself
+        if results.options["kind"] == "segments" or not has_counts:  # otherwise that is the agreement itself
             overlap = HEADINGS[score], results.scores[score].groupby("image").mean()[disputes.index].mean()
     suspects = results.suspects.query("not corrected").dropna(subset="suspicion") if has_counts else None
     has_people = has_counts and is_compared and results.pooled
@@ -60,6 +60,7 @@ def corpus_page(results: Results, cards: list[Card], drawing_errors: dict[str, s
         title=results.store.url.rpartition("/")[2],
         results=results,
         has_counts=has_counts,
+        of_objects=results.options["kind"] == "objects",
         is_compared=is_compared,
         agreement=agreement,
         overlap=overlap,
@@ -71,7 +72,9 @@ def corpus_page(results: Results, cards: list[Card], drawing_errors: dict[str, s
         experts_chart=page.chart_url(charts.plot_experts, experts) if is_compared and not has_people else None,
         experts=page.format_table(experts.filter(MAIN_SCORES)),
         classes=page.format_table(_classes(results) if has_counts else pd.DataFrame()),
-        class_scores=page.format_table(results.class_scores.drop(columns="pixels") if has_people else pd.DataFrame()),
+        class_scores=page.format_table(
+            results.class_scores.drop(columns=_amount(results)) if has_people else pd.DataFrame()
+        ),
         disputes_chart=page.chart_url(charts.plot_disputes, disputes) if len(disputes) else None,
         review=page.format_table(images[["dispute", "experts"]]),
         failures=page.format_table(failures),
@@ -88,11 +91,11 @@ def _chief_suspects(suspects: pd.DataFrame, cards: list[Card]) -> dict[str, obje
     return dict(zip(masks["image"], masks["expert"], strict=True))
 
 
-def _experts_section(results: Results, ranked: pd.DataFrame) -> ExpertsSection:
+def _experts_section(results: Results[Any], ranked: pd.DataFrame) -> ExpertsSection:
     """Draw and describe the experts, whose main scores `ranked` has with the most reliable first."""
     busiest = ranked.index[ranked.index.isin(ranked["images"].nlargest(MAX_EXPERTS_IN_MATRIX).index)]
     matrix = results.pairs["agreement"].unstack().reindex(index=busiest, columns=busiest).astype(float)
-    habits = describe_habits(results.experts.loc[ranked.index], results.class_scores)
+    habits = describe_habits(results.experts.loc[ranked.index], results.class_scores, _amount(results))
     n_rows = min(len(ranked), charts.MAX_BARS)
     return ExpertsSection(
         intervals_chart=page.chart_url(charts.plot_intervals, ranked, height=1.0 + 0.25 * n_rows),
@@ -104,15 +107,24 @@ def _experts_section(results: Results, ranked: pd.DataFrame) -> ExpertsSection:
     )
 
 
-def _classes(results: Results) -> pd.DataFrame:
-    """Return a row a class: how many images have it, and the experts' mean scores, weighted by its pixels."""
-    scores, weights = results.class_scores[["dice", "iou"]], results.class_scores["pixels"] + 1
+def _classes(results: Results[Any]) -> pd.DataFrame:
+    """Return a row a class: how many images have it, and the experts' mean scores, weighted by its pixels or objects."""
+    scores, weights = (
+        results.class_scores.filter(["dice", "iou", "object_f1"]),
+        results.class_scores[_amount(results)] + 1,
+    )
     table = scores.mul(weights, axis=0).groupby("class").sum().div(weights.groupby("class").sum(), axis=0)
-    table["images"] = [results.contents.classes[value] for value in table.index]
-    return table.sort_values("dice", kind="stable").rename(index=str)
+    n_images = results.images_by_class()
+    table["images"] = [n_images[value] for value in table.index]
+    return table.sort_values(table.columns[0], kind="stable").rename(index=str)
 
 
-def _caveats(results: Results) -> list[str]:
+def _amount(results: Results[Any]) -> str:
+    """Return the column of the class scores that says how much of a class there is."""
+    return "objects" if results.options["kind"] == "objects" else "pixels"
+
+
+def _caveats(results: Results[Any]) -> list[str]:
     """Return a sentence for each reason to read the report with care, such as an unfinished run or unproven images."""
     images, tables = results.images, results.contents.tables
     caveats = []
@@ -122,6 +134,8 @@ def _caveats(results: Results) -> list[str]:
         caveats.append("This store has format 1, whose scores are against the consensus. Fuse again to find suspects.")
     if tables.has_only_two_experts:
         caveats.append(TWO_EXPERTS_NOTE)
+    if results.not_fused:
+        caveats.append(f"Not fused: {counted(results.not_fused)}.")
     counts = {
         "Images with one expert, which are unchecked and count in no score": images["unchecked"].sum(),
         "Images that a curator has corrected, where the experts are scored against that": images["corrected"].sum(),

@@ -1,17 +1,18 @@
 """What an export holds besides masks: its tables, the legend of its classes, and an account of how it was made."""
 
+import json
 import textwrap
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from consensus_dask.core.words import count
+from consensus_dask.core.words import count, counted
 from consensus_dask.errors import InputError
+from consensus_dask.io.corpus.painting import with_values
 from consensus_dask.io.exports.listing import ExportList
 from consensus_dask.io.masks.colours import colour_name
-from consensus_dask.io.shapes import coco
 from consensus_dask.io.tables import encode_table
 from consensus_dask.options.formats import EXPORTED_TABLES, TABLE_FORMAT_OF, ZARR_MASKS, suffix_of
 from consensus_dask.options.methods import FUSE_METHODS
@@ -28,7 +29,7 @@ Documents = dict[str, Callable[[], bytes]]
 
 
 def plan_documents(
-    results: Results | Consensus, store: Store, dest: str, table_suffix: str
+    results: Results[Any] | Consensus, store: Store, dest: str, table_suffix: str
 ) -> tuple[ExportList, Documents]:
     """Return the list that an export to `dest` keeps, and its documents. Raise if there can be no such export."""
     is_one_table = suffix_of(dest) in EXPORTED_TABLES.values()
@@ -51,7 +52,7 @@ def plan_documents(
     }
 
 
-def _corpus_documents(results: Results, suffix: str) -> Documents:
+def _corpus_documents(results: Results[Any], suffix: str) -> Documents:
     """Return the documents on a corpus, as far as its store's format holds what they need."""
     is_classes = results.options["kind"] == "classes"
     tables: dict[str, Callable[[], pd.DataFrame]] = {
@@ -62,7 +63,7 @@ def _corpus_documents(results: Results, suffix: str) -> Documents:
     if results.contents.tables.has_counts:
         tables["suspects"], tables["pairs"] = lambda: results.suspects, lambda: results.pairs
         tables["objects"] = lambda: _with_names_as_text(results.objects)
-        if is_classes:
+        if results.options["kind"] != "segments":
             tables["class_scores"] = lambda: results.class_scores
     if is_classes:
         tables["classes"] = partial(_legend, results)
@@ -75,15 +76,21 @@ def _corpus_documents(results: Results, suffix: str) -> Documents:
 
 
 def _with_names_as_text(objects: pd.DataFrame) -> pd.DataFrame:
-    """Return the table of objects with each tuple of experts as one text, which any format of tables can hold."""
-    columns = [name for name in objects.columns if name.endswith("_by")]
-    return objects.assign(**{name: ["; ".join(map(str, experts)) for experts in objects[name]] for name in columns})
+    """Return the table of objects with each tuple of names, and each set of attributes, as one text."""
+    texts = {}
+    for name in objects.columns:
+        if name.endswith(("_by", "_classes")):
+            codes, distinct = pd.factorize(objects[name])
+            texts[name] = pd.array(["; ".join(map(str, names)) for names in distinct], "str").take(codes)
+        elif name == "attributes":
+            texts[name] = pd.array([json.dumps(each) if each else "" for each in objects[name].tolist()], "str")
+    return objects.assign(**texts)
 
 
-def _legend(results: Results) -> pd.DataFrame:
+def _legend(results: Results[Any]) -> pd.DataFrame:
     """Return a row for each value in the masks: its name if it has one, its colour, and how many images have it."""
-    options, n_images = results.corpus.header.fuse_options, results.contents.classes
-    names = coco.category_names(results.inputs.values())
+    options, n_images = results.header.fuse_options, results.images_by_class()
+    names = {entry.number: entry.name for entry in with_values(options.class_values).classes.values()}
     names |= {options.foreground: "foreground", options.background: "background", options.ignore: "not seen"}
     values = sorted(n_images.keys() | ({options.ignore} - {None}), key=lambda value: value or 0)
     rows = [(value, names.get(value, ""), colour_name(value or 0), n_images.get(value or 0)) for value in values]
@@ -91,14 +98,15 @@ def _legend(results: Results) -> pd.DataFrame:
     return legend.astype({"images": "Int64"}).set_index("value")
 
 
-def _provenance(results: Results) -> str:
+def _provenance(results: Results[Any]) -> str:
     """Return a paragraph on how a corpus was fused, which can go into a paper, and then its options and papers."""
-    header, images = results.corpus.header, results.images
+    header, images = results.header, results.images
     method = FUSE_METHODS[str(header.options["method"])]
     fewest, most = (images["experts"].min(), images["experts"].max()) if len(images) else (0, 0)
     n_masks = fewest if fewest == most else f"{fewest} to {most}"
+    inputs_noun = "readings" if method.kind == "objects" else "masks"
     sentences = [
-        f"The {method.kind} of {count(len(images), 'image')}, with {n_masks} masks each, were fused",
+        f"The {method.kind} of {count(len(images), 'image')}, with {n_masks} {inputs_noun} each, were fused",
         f"with consensus-dask {header.version}, by the method '{method.name}' ({method.summary}).",
     ]
     if quorum := header.options.get("quorum"):
@@ -108,6 +116,8 @@ def _provenance(results: Results) -> str:
         )
     if n_corrected := int(images["corrected"].sum()):
         sentences.append(f"For {count(n_corrected, 'image')}, a curator's correction replaced the consensus.")
+    if results.not_fused:
+        sentences.append(f"These were not fused: {counted(results.not_fused)}.")
     if results.failures:
         sentences.append(f"It failed on {count(len(results.failures), 'image')}, for which there is no mask.")
     inputs = {
@@ -115,7 +125,8 @@ def _provenance(results: Results) -> str:
         for name, value in as_settings(header.inputs).items()
     }
     experts = {"experts": ", ".join(map(str, results.experts.index))} if results.pooled else {}
-    options = {name: value for name, value in header.options.items() if name not in FOUND_OPTIONS}
+    unused = (*FOUND_OPTIONS, *["background"] * (method.kind == "objects"))
+    options = {name: value for name, value in header.options.items() if name not in unused}
     sections = {
         "Inputs": [f"{name}: {value}" for name, value in (inputs | experts).items() if value],
         "Options": [f"{name}: {value}" for name, value in options.items() if value is not None or name == "background"],

@@ -19,15 +19,21 @@ ERRORS = {
 }
 
 
-def describe_habits(experts: pd.DataFrame, class_scores: pd.DataFrame) -> pd.Series[str]:
-    """Return a sentence for each row of a corpus's `experts` who has any habit."""
+def describe_habits(experts: pd.DataFrame, class_scores: pd.DataFrame, amount: str) -> pd.Series[str]:
+    """Return a sentence for each row of a corpus's `experts` who has any habit. `amount` is "pixels" or "objects"."""
     rates = experts[list(ERRORS)].div(experts["objects"].clip(lower=1), axis=0)
     is_habit = (rates >= MIN_RATE) & (rates >= MIN_TIMES_USUAL * rates.median()) & (experts[list(ERRORS)] >= MIN_ERRORS)
-    confused = class_scores[(class_scores["confused_share"] >= MIN_RATE) & (class_scores["pixels"] >= MIN_PIXELS)]
+    share = class_scores["confused_share"]
+    is_enough = (
+        class_scores[amount] >= MIN_PIXELS
+        if amount == "pixels"
+        else (share * class_scores[amount]).round() >= MIN_ERRORS
+    )
+    confused = class_scores[(share >= MIN_RATE) & is_enough]
     habits = {name: list(_habits_with_objects(experts.loc[name], is_habit.loc[name])) for name in experts.index}
-    for (name, true), given, share in confused[["confused_with", "confused_share"]].itertuples():
-        habits[name].append(f"gives class {given} to {share:.0%} of class {true}")
-    sentences = {name: "; ".join(found).capitalize() + "." for name, found in habits.items() if found}
+    for (name, true), given, rate in confused[["confused_with", "confused_share"]].itertuples():
+        habits[name].append(f"gives class {given} to {rate:.0%} of class {true}")
+    sentences = {name: found[0][0].upper() + "; ".join(found)[1:] + "." for name, found in habits.items() if found}
     return pd.Series(sentences, dtype=str).rename_axis("expert")
 
 

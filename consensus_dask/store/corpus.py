@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from consensus_dask.errors import DamagedStore, InputError
+from consensus_dask.errors import DamagedStore
 from consensus_dask.io import files
 from consensus_dask.io.names import store_key
 from consensus_dask.io.zarr_arrays import METADATA
@@ -47,14 +47,8 @@ class StoredCorpus:
     staged: dict[str, tuple[Draft, Record]]
 
     @classmethod
-    def open(cls, store: Store) -> StoredCorpus:
-        """Open a store of fused masks for reading, including any complete results that an interrupted run left.
-
-        Raise `InputError` if the store holds a clustering.
-        """
-        header = store.header()
-        if not isinstance(header, CorpusHeader):
-            raise InputError(f"{store.url} holds a clustering, not fused masks")
+    def open(cls, store: Store, header: CorpusHeader) -> StoredCorpus:
+        """Open a store of fused masks for reading, including any complete results that an interrupted run left."""
         drafts = [] if header.finished else staged_results(store)
         staged = {store_key(record.name): (draft, record) for draft, record in drafts if isinstance(record, Record)}
         return cls(store, header, staged)

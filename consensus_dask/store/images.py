@@ -103,10 +103,10 @@ class StoredImage(NamedTuple):
             raise InputError(f"its files have changed since it was fused, so fuse again ({', '.join(image.urls)})")
         return image
 
-    def read_inputs(self, kind: str | None, more: tuple[MaskFile, ...] = ()) -> tuple[Masks, Grid]:
+    def read_inputs(self, options: Options, more: tuple[MaskFile, ...] = ()) -> tuple[Masks, Grid]:
         """Read the masks that the result was made from, and `more` on their grid."""
         image = self.unchanged_inputs()
-        return read_masks(image.name, image.masks + more, kind, self.grid().affine)
+        return read_masks(image, image.masks + more, options, self.grid().affine)
 
 
 def read_record(store: Store, name: str) -> Record | FailedRecord | None:

@@ -20,6 +20,7 @@ from consensus_dask.store.schema import (
     ClusteringHeader,
     Header,
     Index,
+    PartRecord,
     Unreadable,
     encode,
     parse,
@@ -127,7 +128,9 @@ class Store:
     def _has_records(self) -> bool:
         """Tell whether any image's record can be read."""
         records = self.read_records(files.children(f"{self.url}/images"))
-        return any(parse_if_whole(content, *RECORD_TYPES) for _, content in records)
+        return any(
+            parse_if_whole(content, *RECORD_TYPES) or parse_if_whole(content, PartRecord) for _, content in records
+        )
 
     def remove_partial_files(self) -> None:
         """Remove the staging folder and any half-written files, which a killed run leaves behind."""

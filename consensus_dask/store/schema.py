@@ -20,6 +20,8 @@ from msgspec import Struct
 
 from consensus_dask.errors import InputError
 from consensus_dask.io.corpus.images import Image, Inputs, MaskFile
+from consensus_dask.io.shapes.source import ImageEntry
+from consensus_dask.io.shapes.vocabulary import Vocabulary
 from consensus_dask.io.stamps import Checksums, digest
 from consensus_dask.io.zarr_arrays import group_metadata
 from consensus_dask.options import Options
@@ -29,7 +31,11 @@ FORMAT = 2
 ATTRIBUTE = "consensus_dask"
 NO_SEAL = ""
 STORED_NAMES = {"distinct_1_and_255": "whites_apart"}  # options whose key in the header differs from their name
-FOUND_OPTIONS = ("whites_apart", "foreground")  # the keys of those that are found in the masks, and not given
+FOUND_OPTIONS = (
+    "whites_apart",
+    "foreground",
+    "class_values",
+)  # the keys of those that are found in the masks, and not given
 Settings = dict[str, str | bool | int | float | list[str] | None]
 """Options or inputs by name, as JSON holds them."""
 
@@ -74,15 +80,31 @@ class CorpusHeader(Struct, kw_only=True):
         return msgspec.convert(self.options | renamed | {"time_limit": None}, Options)
 
 
+class Catalogue(Struct):
+    """What a corpus of objects has besides its parts, whose names `parts` lists in order.
+
+    `not_fused` counts the things that were left out, by sort. `failures` has the images that are in no part, and
+    `failed_urls` their files.
+    """
+
+    parts: list[str]
+    vocabulary: Vocabulary
+    not_fused: dict[str, int]
+    failures: dict[str, str]
+    failed_urls: list[str]
+
+
 class Index(Struct):
     """The images of a corpus and the names of its experts, with a spare copy of the header.
 
     An image's seal ties its inputs' signature to its record. It is NO_SEAL if the image failed, or is being redone.
+    A corpus of objects has a `catalogue` in place of seals.
     """
 
     header: CorpusHeader
     seals: dict[str, str]
     experts: list[str]
+    catalogue: Catalogue | None = None
 
 
 class StoredMask(Struct):
@@ -139,6 +161,19 @@ class FailedRecord(ImageInputs, kw_only=True):
     earlier: Record | None = None
 
 
+class PartRecord(Struct, kw_only=True):
+    """Some consecutive images of a corpus of objects. The part's arrays refer to these lists by index."""
+
+    entries: list[ImageEntry]
+    experts: list[str]
+    urls: list[str]
+    photos: list[str | None]
+    classes: list[str]
+    attributes: list[str]
+    failures: dict[str, str]
+    files: Checksums
+
+
 class StoredTable(Struct):
     """A table of numbers, as pandas writes it with `orient='split'`."""
 
@@ -178,13 +213,14 @@ class ClusteringHeader(Struct, kw_only=True):
 
 
 Header = CorpusHeader | ClusteringHeader
-Document = Cleared | Header | Index | Record | FailedRecord
+Document = Cleared | Header | Index | Record | FailedRecord | PartRecord
 ROOT_TYPES: tuple[type[Header | Cleared], ...] = (CorpusHeader, ClusteringHeader, Cleared)
 RECORD_TYPES: tuple[type[Record | FailedRecord], ...] = (Record, FailedRecord)
 RESULT_TYPES: tuple[type[Record | ClusteringHeader], ...] = (Record, ClusteringHeader)
 # The key that tells each type of document from those after it.
 TYPE_BY_KEY: dict[str, type[Document]] = {
     "seals": Index,
+    "entries": PartRecord,
     "error": FailedRecord,
     "name": Record,
     "slots": CorpusHeader,

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from consensus_dask.core.grouping import group_sums, safe_divide
 from consensus_dask.core.types import Bools, Floats, Ints
 from consensus_dask.errors import NotInFormat1
+from consensus_dask.objects.scores import RATIOS, SCORES, Scores
 from consensus_dask.segmentation.scores.experts import COUNTED_SCORES
 from consensus_dask.segmentation.scores.pooling import PooledRatio, find_standings, rank_suspects
 from consensus_dask.store.schema import FailedRecord, Record
@@ -64,6 +66,24 @@ class Tables:
                 self._weights[name].extend(weights)
             for name in SIZE_SUMS:
                 self._size_sums[name].extend(getattr(record.counts, name))
+
+    def add_many(
+        self, images: Iterable[tuple[object, ...]], experts: Sequence[str], expert: Ints, scores: Scores
+    ) -> None:
+        """Take in some images of objects: their rows of IMAGE_COLUMNS, and each reading's index in `experts` and
+        scores.
+        """
+        self._image_rows += images
+        numbers = self._number_of_expert
+        number = np.array([numbers.setdefault(name, len(numbers)) for name in experts], np.int64)
+        self._expert_numbers.frombytes(number[expert].tobytes())
+        for table, names, values in (
+            (self._scores, SCORES, scores.values),
+            (self._weights, RATIOS, scores.weights),
+            (self._size_sums, SIZE_SUMS, scores.size_sums),
+        ):
+            for name, column in zip(names, values.T, strict=True):
+                table[name].frombytes(column.tobytes())
 
     @cached_property
     def images(self) -> pd.DataFrame:

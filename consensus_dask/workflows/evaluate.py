@@ -1,10 +1,12 @@
 """Scoring a store: the consensus against the experts or a reference, and each expert against the others' consensus."""
 
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations, cycle, product
+from itertools import cycle
+from typing import Any, NamedTuple
 
 from consensus_dask.core.types import LazyOrArray
 from consensus_dask.errors import InputError
@@ -17,31 +19,36 @@ from consensus_dask.execution.images import (
     worth_workers,
 )
 from consensus_dask.execution.maps import on_workers
+from consensus_dask.io import files
+from consensus_dask.io.corpus.gather import gather
 from consensus_dask.io.corpus.images import Image, MaskFile
 from consensus_dask.io.corpus.patterns import folded
-from consensus_dask.io.corpus.search import by_image, find_files, with_coco_images
+from consensus_dask.io.corpus.search import by_image, find_files, with_listed_images
+from consensus_dask.objects.evaluation import evaluate_readings
 from consensus_dask.options import Options, WorkerOptions
-from consensus_dask.options.formats import COCO_SUFFIX, MASK_FORMAT_OF, is_coco
+from consensus_dask.options.formats import MASK_FORMAT_OF, SHAPE_SUFFIXES, holds_shapes
 from consensus_dask.segmentation.fuse import find_voters, fuse_masks
 from consensus_dask.segmentation.image import Masks
 from consensus_dask.segmentation.scores.evaluation import (
-    CONSENSUS,
-    REFERENCE,
+    MAX_CONSENSUSES,
     Evaluation,
     EvaluationBuilder,
     ImageEvaluation,
     Measures,
+    comparison_rows,
     mean_score_names,
 )
-from consensus_dask.segmentation.scores.masks import Comparison, MaskPair
+from consensus_dask.segmentation.scores.masks import Comparison
 from consensus_dask.store.corpus import StoredCorpus
 from consensus_dask.store.layout import Store
+from consensus_dask.store.mask_results import MaskResults
+from consensus_dask.store.object_results import ObjectResults
+from consensus_dask.store.opening import open_corpus
+from consensus_dask.store.parts import PartReader
 from consensus_dask.store.results import Results
 from consensus_dask.workflows.lifecycle import workers_for
 
-# An image is fused again without each of its experts. With more than this many, several are left out at a time, which
-# bounds the time, while each consensus still has nine tenths of the experts.
-MAX_CONSENSUSES = 10
+Outcome = tuple[str, ImageEvaluation | Failure]
 log = logging.getLogger(__name__)
 
 
@@ -49,30 +56,46 @@ def evaluate_store(
     store: Store, reference: str | None, worker_options: WorkerOptions | None = None, progress: Progress | None = None
 ) -> Evaluation:
     """Score each image on the workers, and pool the scores."""
-    results = Results(store)
+    results = open_corpus(store)
     references = _references(results, reference)
     inputs = [results.inputs[each.name] for each in references if each.name in results.inputs]
     needed = [store.url, *sample_of_files(inputs), *sample_of_files(references)]
     builder, failures = EvaluationBuilder(str(results.options["kind"]), results.pooled), {}
-    with workers_for(worker_options, worth_workers(inputs), needed):
-        for image, outcome in for_each_image(partial(_score_image, results.corpus), references, progress):
+    is_large = worth_workers(inputs) and (isinstance(results, MaskResults) or len(results.records) > 1)
+    with workers_for(worker_options, is_large, needed):
+        if isinstance(results, MaskResults):
+            scored = for_each_image(partial(_score_image, results.corpus), references)
+            outcomes: Iterable[Outcome] = ((image.name, outcome) for image, outcome in scored)
+        else:
+            outcomes = _score_objects(results, references)
+        for n_done, (name, outcome) in enumerate(outcomes, 1):
             if isinstance(outcome, Failure):
-                failures[image.name] = outcome.cause
+                failures[name] = outcome.cause
             else:
-                builder.add(image.name, outcome)
+                builder.add(name, outcome)
+            if progress:
+                progress(n_done, len(references))
     method = str(results.options["method"])
     return builder.evaluation(dict(sorted(failures.items())), method, len(results), results.finished)
 
 
-def _references(results: Results, reference: str | None) -> list[Image]:
+def _references(results: Results[Any], reference: str | None) -> list[Image]:
     """Return each image that is to be scored, with the files that it is scored against besides its own masks."""
     if not len(results):
         raise InputError(f"{results.store.url} has no finished image to score")
     if reference is None:
         return [Image(name, ()) for name in results]
-    found = by_image(with_coco_images(find_files(reference, [*MASK_FORMAT_OF, COCO_SUFFIX])))
+    is_one_file, of_shapes = files.kind_of(reference) == "file", any(map(holds_shapes, results.contents.urls))
+    # Beside masks, a text or a zip file in a folder is more likely a note than a reference.
+    suffixes = [*MASK_FORMAT_OF] * isinstance(results, MaskResults) + [
+        *(SHAPE_SUFFIXES if of_shapes or is_one_file else [".json"])
+    ]
+    if is_one_file and not isinstance(results, MaskResults) and not holds_shapes(reference):
+        raise InputError(f"{reference} is no file of shapes, which objects are scored against")
+    listed = list(with_listed_images(find_files(reference, suffixes), are_named=not is_one_file))
+    found = by_image(listed)
     groups = {name: found.group(folded(name)) for name in results}
-    is_one_file_each = "{image}" not in reference and not any(is_coco(match.url) for match in found)
+    is_one_file_each = "{image}" not in reference and all(match.image in match.url for match in listed if match.image)
     if len(groups) == 1 and not any(groups.values()) and is_one_file_each and len(list(found.groups())) == 1:
         [name] = groups
         log.warning(
@@ -88,7 +111,7 @@ def _references(results: Results, reference: str | None) -> list[Image]:
 def _score_image(corpus: StoredCorpus, references: Image) -> ImageEvaluation:
     """Read one image's masks, references and consensus, fuse it again without each expert, and compare them all."""
     stored, options = corpus.image(references.name), corpus.header.fuse_options
-    labels, (read, grid) = stored.labels(), stored.read_inputs(options.kind, references.masks)
+    labels, (read, grid) = stored.labels(), stored.read_inputs(options, references.masks)
     names, is_corrected = stored.record.experts, stored.record.correction is not None
     of_others = [] if is_corrected else _fuse_without_each(read, len(names), options)
 
@@ -99,21 +122,10 @@ def _score_image(corpus: StoredCorpus, references: Image) -> ImageEvaluation:
     targets_at = [consensus_at] if is_corrected else range(consensus_at + 1, len(arrays))
     target_of = dict(zip(experts_at, cycle(targets_at), strict=False))
     masks = in_tiles_if_chunked(replace(read, arrays=arrays, sources=sources))
-    maybe_binary = [each for each in (experts_at, references_at) if each and not is_coco(sources[each[0]])]
+    maybe_binary = [each for each in (experts_at, references_at) if each and not holds_shapes(sources[each[0]])]
     comparison = Comparison(masks, options, maybe_binary)
 
-    with_others: dict[str | int, list[MaskPair]] = {names[at]: [(at, target)] for at, target in target_of.items()}
-    with_reference: dict[str | int, list[MaskPair]] = {}
-    if references_at:
-        pairs = {
-            "experts": [*product(experts_at, references_at)],
-            "consensus": [*product([consensus_at], references_at)],
-        }
-        with_others[REFERENCE] = [*product(references_at, target_of.values())]
-        with_reference = {names[at]: [*product([at], references_at)] for at in experts_at}
-        with_reference[CONSENSUS] = pairs["consensus"]
-    else:
-        pairs = {"pairs": [*combinations(experts_at, 2)], "consensus": [*product([consensus_at], experts_at)]}
+    pairs, with_others, with_reference = comparison_rows(dict(enumerate(names)), target_of, references_at, consensus_at)
     score_names = [name for name in mean_score_names(str(options.kind)) if name != "bde" or not masks.is_chunked]
     means = {row: comparison.mean_scores(compared, score_names) for row, compared in pairs.items()}
     measure = partial(Measures.of_each, comparison, has_surfaces=options.kind == "classes" and not masks.is_chunked)
@@ -138,3 +150,43 @@ def _fuse_without_each(masks: Masks, n_experts: int, options: Options) -> list[L
     voters, n_consensuses = find_voters(masks_of(range(n_experts)), options), min(n_experts, MAX_CONSENSUSES)
     teams = ([voter for voter in voters if voter % n_consensuses != turn] for turn in range(n_consensuses))
     return [fuse_masks(masks_of(team), replace(options, quorum=None), on_workers).labels for team in teams]
+
+
+class PartTask(NamedTuple):
+    """A part of a corpus of objects, and the references of those of its images that are to be scored, by their numbers."""
+
+    part: str
+    references: dict[int, Image]
+
+    @property
+    def urls(self) -> list[str]:
+        return []
+
+
+def _score_objects(results: ObjectResults, references: list[Image]) -> Iterator[Outcome]:
+    """Score the images part by part, on the workers."""
+    by_part = defaultdict[str, dict[int, Image]](dict)
+    for image in references:
+        part, number = results.places[image.name]
+        by_part[part][number] = image
+    for task, outcome in for_each_image(
+        partial(_score_part, results.reader), [PartTask(*each) for each in by_part.items()]
+    ):
+        yield from (
+            ((image.name, outcome) for image in task.references.values()) if isinstance(outcome, Failure) else outcome
+        )
+
+
+def _score_part(reader: PartReader, task: PartTask) -> list[Outcome]:
+    """Read the shapes and the references of a part's images, and compare them with each other and with consensuses."""
+    part, rename = reader.open(task.part), reader.header.inputs.rename
+    failures = part.read_inputs(task.references, rename).failures
+    pairs = ((part.images[number], references) for number, references in task.references.items())
+    images = [own._replace(masks=own.masks + more.masks, problem=failures.get(own.name)) for own, more in pairs]
+    gathered = gather(images, rename)
+    readings = gathered.readings
+    spelled = readings.shapes.renamed(list(map(reader.vocabulary.spelling, readings.shapes.classes)))
+    experts = [expert for expert, _ in gathered.sources]
+    measured = evaluate_readings(readings._replace(shapes=spelled), experts, reader.header.fuse_options)
+    failed: list[Outcome] = [(name, Failure(cause)) for name, cause in gathered.failures.items()]
+    return [*failed, *zip((entry.name for entry in gathered.entries), measured, strict=True)]

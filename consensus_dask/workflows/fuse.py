@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
@@ -22,7 +22,7 @@ from consensus_dask.execution.maps import on_workers
 from consensus_dask.execution.workers import check_can_write
 from consensus_dask.io.corpus.corrections import with_corrections
 from consensus_dask.io.corpus.disk_list import DiskList
-from consensus_dask.io.corpus.find import find_corpus, is_excluded, is_mask_excluded
+from consensus_dask.io.corpus.find import MANIFEST_SUFFIXES, find_corpus, is_excluded, is_mask_excluded
 from consensus_dask.io.corpus.images import SLIC, Image, Inputs, images_on_disk
 from consensus_dask.io.corpus.patterns import is_pattern
 from consensus_dask.io.corpus.presence import PresenceCheck, check_none_vanished
@@ -30,14 +30,17 @@ from consensus_dask.io.corpus.read import read_image, stamp_of
 from consensus_dask.io.names import store_key
 from consensus_dask.io.stamps import Snapshot, digest
 from consensus_dask.options import Options, WorkerOptions
+from consensus_dask.options.formats import suffix_of
 from consensus_dask.options.quorum import Quorum
 from consensus_dask.segmentation.fuse import fuse_masks
+from consensus_dask.store import parts
 from consensus_dask.store.corpus import forget_damage, read_index, whole_records, write_index
 from consensus_dask.store.images import is_whole, last_result, read_record, replace_record, save_failure, save_fusion
 from consensus_dask.store.layout import Store
 from consensus_dask.store.lock import Lock
 from consensus_dask.store.schema import NO_SEAL, CorpusHeader, FailedRecord, Index, Record, as_settings
 from consensus_dask.store.tables import Tables, without_details
+from consensus_dask.workflows.fuse_objects import fuse_object_corpus
 from consensus_dask.workflows.lifecycle import VERSION, Start, locked_store, log_start, workers_for
 from consensus_dask.workflows.request import (
     Decision,
@@ -61,24 +64,43 @@ def fuse(
         images, experts = find_images(request, start, index)
         # What needs no pixels is decided first, so that a wrong option shows before any worker is started.
         decision = decide_from_names(request, start, images)
-        with workers_for(worker_options, worth_workers(images), [*sample_of_files(images), lock.url]) as where:
-            log_start(f"Fusing {count(len(images), 'image')}", where, kernel_folder="regions")
-            decision = decide_from_masks(request, start, images, decision)
-            log.info("%s", decision)
-            header = _header(request, start, images, decision)
-            worker = ImageWorker(store, lock, decision.options, str(header.recipe))
-            tally = Tally(images, header, progress)
+        if decision.options.kind == "objects":
+            results, n_skipped = fuse_object_corpus(
+                request, start, lock, list(images), decision, worker_options, progress
+            )
+            overview = Overview("objects", results.contents.tables, 0, n_skipped, results.not_fused)
+        else:
+            with workers_for(worker_options, worth_workers(images), [*sample_of_files(images), lock.url]) as where:
+                log_start(f"Fusing {count(len(images), 'image')}", where, kernel_folder="regions")
+                decision = decide_from_masks(request, start, images, decision)
+                log.info("%s", decision)
+                overview = _fuse_masks(request, start, lock, images, experts, index, decision, progress)
+    _warn_of_unmet_quorum(overview.tables.images, decision.options.quorum)
+    return overview
 
-            seals = index.seals if index else {}
-            trusted = {} if request.verify or start.is_damaged else seals
-            pending, damaged = _images_to_fuse(worker, images, trusted, tally) if start.resumes else (images, set())
-            if pending:
-                unsealed = {name: NO_SEAL for name in seals if images.group(name)}
-                _mark_unfinished(start, lock, Index(header, unsealed | tally.seals, experts))
-                _fuse_and_store(worker, pending, tally)
-            _mark_finished(store, lock, Index(header, tally.seals, experts), damaged)
+
+def _fuse_masks(
+    request: FuseRequest,
+    start: Start,
+    lock: Lock,
+    images: DiskList[Image],
+    experts: list[str],
+    index: Index | None,
+    decision: Decision,
+    progress: Progress | None,
+) -> Overview:
+    """Fuse and store the images of masks that have no sound result in the store, whose `index` that is."""
+    header = _header(request, start, images, decision)
+    worker = ImageWorker(request.store, lock, decision.options, str(header.recipe))
+    tally, seals = Tally(images, header, progress), index.seals if index else {}
+    trusted = {} if request.verify or start.is_damaged else seals
+    pending, damaged = _images_to_fuse(worker, images, trusted, tally) if start.resumes else (images, set())
+    if pending:
+        unsealed = {name: NO_SEAL for name in seals if images.group(name)}
+        _mark_unfinished(start, lock, Index(header, unsealed | tally.seals, experts))
+        _fuse_and_store(worker, pending, tally)
+    _mark_finished(request.store, lock, Index(header, tally.seals, experts), damaged)
     _warn_of_lost_masks(tally.lost, request.inputs.exclude)
-    _warn_of_unmet_quorum(tally.overview.tables.images, decision.options.quorum)
     return tally.overview
 
 
@@ -96,10 +118,10 @@ def find_images(request: FuseRequest, start: Start, index: Index | None) -> tupl
     if readmitted := sorted(set(earlier.exclude) - set(inputs.exclude)):
         log.warning("The last run excluded %s, and this one does not.", listed(readmitted))
     experts = _experts(images)
-    if not is_pattern(inputs.source):
+    if suffix_of(inputs.source) in MANIFEST_SUFFIXES and not is_pattern(inputs.source):
         start.check_outside(url for image in images for url in image.urls)
         PresenceCheck(images).check_all()
-    elif known - experts:
+    elif known - experts and is_pattern(inputs.source):
         check_none_vanished((i for i in _earlier_inputs(store) if images.group(i.name)), experts, inputs.exclude)
     if start.overwrites and (replaced := read_index(store)):
         gone = [expert for expert in set(replaced.experts) - experts if not is_excluded([expert], inputs.exclude)]
@@ -115,7 +137,8 @@ def _experts(images: Iterable[Image]) -> set[str]:
 
 def _earlier_inputs(store: Store) -> Iterator[Image]:
     """Yield the files that each stored result was made from."""
-    return (result.image for result in map(last_result, whole_records(store)) if result)
+    yield from (result.image for result in map(last_result, whole_records(store)) if result)
+    yield from parts.earlier_inputs(store)
 
 
 def _header(request: FuseRequest, start: Start, images: DiskList[Image], decision: Decision) -> CorpusHeader:
@@ -194,7 +217,7 @@ class ImageWorker:
             check_can_write(self.lock)
 
         with snapshot.explaining_errors():
-            masks, grid = read_image(image, self.options.kind)
+            masks, grid = read_image(image, self.options)
             fusion = fuse_masks(in_tiles_if_chunked(masks), self.options, on_workers)
             record = save_fusion(self.store, image, stamp, self.recipe, fusion, grid, check)
         before = (
@@ -274,6 +297,7 @@ class Overview:
     tables: Tables
     left_out: int
     skipped: int = 0
+    not_fused: dict[str, int] = field(default_factory=dict)
 
 
 class Tally:

@@ -20,6 +20,12 @@ from consensus_dask.store.schema import Header, Settings, as_settings
 
 VERSION = version("consensus-dask")
 ELSEWHERE = "Choose another output, or replace its results with --overwrite."
+# Why a resume has other options than the stored results, by the option that differs.
+CHANGES = {
+    **dict.fromkeys(("whites_apart", "foreground"), "New masks change how the values 1 and 255 are read"),
+    "class_values": "There are new classes",
+    "radius": "The radius has changed",
+}
 log = logging.getLogger(__name__)
 
 
@@ -70,7 +76,8 @@ class Start:
         """
         recipe = digest(own_build(), options)
         if self.previous is not None and self.previous.recipe == digest(own_build(), self.previous.options) != recipe:
-            log.warning("New masks change how the values 1 and 255 are read, so all of %s is redone.", self.store.url)
+            changed = [words for key, words in CHANGES.items() if self.previous.options.get(key) != options.get(key)]
+            log.warning("%s, so all of %s is redone.", changed[0], self.store.url)
         elif self.previous is not None and self.previous.recipe != recipe:
             message = "%s was made by another version of consensus-dask, whose results may differ, so they are redone."
             log.warning(message, self.store.url)

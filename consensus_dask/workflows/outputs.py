@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from consensus_dask.errors import InputError, InputsGone
 from consensus_dask.io import files
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from consensus_dask.ensemble.consensus import Consensus
 
 
-def protected_paths(results: Results | Consensus, store: Store, photos: str | None = None) -> ProtectedPaths:
+def protected_paths(results: Results[Any] | Consensus, store: Store, photos: str | None = None) -> ProtectedPaths:
     """Return the paths that an export or a report must never overwrite.
 
     They are the `store`, the input files and photographs from which its `results` were made, and the photographs in
@@ -31,9 +31,9 @@ def protected_paths(results: Results | Consensus, store: Store, photos: str | No
         if isinstance(header := store.header(), ClusteringHeader):
             yield header.source
         elif isinstance(results, Results):
-            if suffix_of(header.source):  # a manifest or a COCO file, and not a folder that an export may lie in
+            if suffix_of(header.source):  # a manifest or a file of shapes, and not a folder that an export may lie in
                 yield header.source
-            yield from (url for image in results.inputs.values() for url in image.urls)
+            yield from results.contents.urls
             for source in filter(None, (header.inputs.images, photos)):
                 with suppress(InputsGone):
                     yield from (match.url for match in find_files(source, PHOTO_OR_SCAN_SUFFIXES))

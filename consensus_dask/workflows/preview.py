@@ -19,6 +19,7 @@ from consensus_dask.workflows.request import (
     open_image,
     with_earlier_corrections,
 )
+from consensus_dask.workflows.shapes import settle, shared_files, survey_corpus
 
 
 class Preview(NamedTuple):
@@ -44,6 +45,9 @@ def preview(request: FuseRequest) -> Preview:
     request = with_earlier_corrections(request, start)
     images, _ = find_images(request, start, read_index(request.store) if start.resumes else None)
     first = decide_from_names(request, start, images)
+    experts = {image.name: {mask.expert for mask in image.masks if mask.expert} for image in images}
+    if first.options.kind == "objects":
+        return _preview_objects(request, list(images), experts, first)
     sample = images[:: -(-len(images) // SAMPLED_IMAGES)]
     outcomes = [*for_each_image(partial(open_image, first.options), sample), *for_each_image(_look_for, images)]
     failures = {image.name: outcome.cause for image, outcome in outcomes if isinstance(outcome, Failure)}
@@ -51,8 +55,19 @@ def preview(request: FuseRequest) -> Preview:
         decision: Decision | InputError = decide_from_masks(request, start, images, first)
     except InputError as error:
         decision = error
-    experts = {image.name: {mask.expert for mask in image.masks if mask.expert} for image in images}
     return Preview(experts, dict(sorted(failures.items())), len(sample), decision)
+
+
+def _preview_objects(
+    request: FuseRequest, images: list[Image], experts: dict[str, set[str]], first: Decision
+) -> Preview:
+    """Read all files of shapes, since the questions that a run would ask depend on all of them."""
+    survey = survey_corpus(images, request.inputs.rename, shared_files(images))
+    try:
+        settle(images, survey, request.inputs, first.options)
+    except InputError as error:
+        return Preview(experts, survey.failures, len(images), error)
+    return Preview(experts, survey.failures, len(images), first)
 
 
 def _look_for(image: Image) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from typing import Any
 
 from consensus_dask.errors import InputError, InputsGone
 from consensus_dask.execution.images import Failure, for_each_image, sample_of_files
@@ -10,12 +11,15 @@ from consensus_dask.io.corpus.images import Image
 from consensus_dask.io.corpus.search import files_named_after, find_files
 from consensus_dask.io.photos import PHOTO_OR_SCAN_SUFFIXES
 from consensus_dask.options import WorkerOptions
-from consensus_dask.reporting.cards import Card, draw_card
+from consensus_dask.reporting.cards import Card, draw_card, draw_object_card
 from consensus_dask.reporting.clustering import clustering_page
 from consensus_dask.reporting.corpus import corpus_page
 from consensus_dask.reporting.page import is_report
 from consensus_dask.store.layout import Store
-from consensus_dask.store.results import Results, open_results
+from consensus_dask.store.mask_results import MaskResults
+from consensus_dask.store.object_results import ObjectResults
+from consensus_dask.store.opening import open_results
+from consensus_dask.store.results import Results
 from consensus_dask.workflows.lifecycle import workers_for
 from consensus_dask.workflows.outputs import check_targets, protected_paths
 
@@ -38,8 +42,12 @@ def report_on_store(
         files.write(page, clustering_page(results, store.url.rpartition("/")[2]))
         return {}
     images = _images_to_draw(results, photos or _stored_photos(results), top)
+    if isinstance(results, MaskResults):
+        draw = partial(draw_card, results.corpus)
+    elif isinstance(results, ObjectResults):
+        draw = partial(draw_object_card, results.reader, {image.name: results.places[image.name] for image in images})
     with workers_for(worker_options, False, [store.url, *sample_of_files(images)]):
-        outcomes = dict(for_each_image(partial(draw_card, results.corpus), images))
+        outcomes = dict(for_each_image(draw, images))
     cards = [card for image in images if isinstance(card := outcomes[image], Card)]
     failures = {image.name: outcome for image, outcome in outcomes.items() if isinstance(outcome, Failure)}
     undrawn = {name: f"it can't be drawn: {failure.cause}" for name, failure in failures.items()}
@@ -47,9 +55,9 @@ def report_on_store(
     return {name: failure.cause for name, failure in failures.items() if failure.damaged}
 
 
-def _stored_photos(results: Results) -> str | None:
+def _stored_photos(results: Results[Any]) -> str | None:
     """Return where the photographs lay when the corpus was fused, unless they have gone from there."""
-    source = results.corpus.header.inputs.images
+    source = results.header.inputs.images
     try:
         return source if source and any(find_files(source, PHOTO_OR_SCAN_SUFFIXES)) else None
     except InputsGone:
@@ -57,7 +65,7 @@ def _stored_photos(results: Results) -> str | None:
         return None
 
 
-def _images_to_draw(results: Results, photos: str | None, top: int) -> list[Image]:
+def _images_to_draw(results: Results[Any], photos: str | None, top: int) -> list[Image]:
     """Return the `top` images in the order of their suspects, each with its photograph if there is one."""
     ranked = results.suspects if results.contents.tables.has_counts else results.images
     names = list(ranked.index.unique("image"))

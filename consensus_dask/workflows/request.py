@@ -16,11 +16,11 @@ from consensus_dask.execution.images import (
     for_each_image,
     in_tiles_if_chunked,
 )
-from consensus_dask.io.corpus.images import SLIC, Image, Inputs
+from consensus_dask.io.corpus.images import SLIC, Image, Inputs, MaskFile
+from consensus_dask.io.corpus.painting import find_class_values
 from consensus_dask.io.corpus.read import read_image
-from consensus_dask.io.shapes import coco
 from consensus_dask.options import Options
-from consensus_dask.options.formats import is_coco
+from consensus_dask.options.formats import holds_shapes
 from consensus_dask.segmentation.decisions import (
     KindEvidence,
     find_kind_evidence,
@@ -31,6 +31,7 @@ from consensus_dask.store.corpus import read_index
 from consensus_dask.store.layout import Store
 from consensus_dask.store.schema import FOUND_OPTIONS, CorpusHeader
 from consensus_dask.workflows.lifecycle import Start
+from consensus_dask.workflows.shapes import shared_files, survey_corpus
 
 SAMPLED_IMAGES = 24  # that decide the kind: more are surer, and each is read one more time
 AS_GIVEN = "as given"
@@ -76,16 +77,24 @@ def with_earlier_corrections(request: FuseRequest, start: Start) -> FuseRequest:
 def decide_from_names(request: FuseRequest, start: Start, images: Sequence[Image]) -> Decision:
     """Settle what the options, the stored header and the files' formats imply, before any pixel is read."""
     options, reason = request.options.checked(request.inputs.superpixels is not None), AS_GIVEN
+    are_shapes = set(
+        map(holds_shapes, {mask.url.rpartition(".")[2]: mask.url for image in images for mask in image.masks}.values())
+    )
     if isinstance(previous := start.previous, CorpusHeader):
         stored = previous.fuse_options
-        if options.kind is None and previous.reason == AS_GIVEN:
-            options = options.of_kind(str(stored.kind))
-        options = replace(options, distinct_1_and_255=stored.distinct_1_and_255, foreground=stored.foreground)
-    coco_files = coco.files_of(images)
-    if coco_files and options.kind is None:
-        options, reason = options.of_kind("segments"), "COCO files outline objects"
-    if options.kind == "classes":
-        coco.check_categories(coco_files)
+        if options.kind is None and (previous.reason == AS_GIVEN or any(are_shapes)):
+            options, reason = options.of_kind(str(stored.kind)), previous.reason
+        found = {name: getattr(stored, name) for name in ("distinct_1_and_255", "foreground", "class_values")}
+        options = replace(options, **found)
+    if options.kind is None and any(are_shapes):
+        kind, reason = (
+            ("objects", "the files hold shapes") if all(are_shapes) else ("segments", "some files hold shapes")
+        )
+        options = options.of_kind(kind)
+    if options.kind == "objects" and not all(are_shapes):
+        raise InputError("the kind 'objects' is for files of shapes, and these are masks: give segments or classes")
+    if options.kind != "objects" and (request.inputs.blank or request.inputs.rename):
+        raise InputError("--blank and --rename apply to the kind 'objects', which is for files of shapes")
     _check_same(request, start, options)
     return Decision(options, reason)
 
@@ -93,7 +102,12 @@ def decide_from_names(request: FuseRequest, start: Start, images: Sequence[Image
 def decide_from_masks(request: FuseRequest, start: Start, images: Sequence[Image], decision: Decision) -> Decision:
     """Settle the rest from a sample of the images. A resume decides again, since experts may have joined."""
     options, reason = decision
-    has_categories = is_coco(images[0].masks[0].url)  # whose ids are never just a way to save foreground
+    has_categories = holds_shapes(images[0].masks[0].url)  # whose ids are never just a way to save foreground
+    if options.kind == "classes" and (of_shapes := _with_shapes_only(images)):
+        found = survey_corpus(of_shapes, (), shared_files(of_shapes)).vocabulary
+        decision = Decision(
+            options := replace(options, class_values=find_class_values(options.class_values, found)), reason
+        )
     needs_evidence = options.kind is None or (options.kind == "classes" and len(images) > 1 and not has_categories)
     if not (needs_evidence or start.overwrites):
         return decision
@@ -110,13 +124,34 @@ def decide_from_masks(request: FuseRequest, start: Start, images: Sequence[Image
     return Decision(options, reason)
 
 
+def _with_shapes_only(images: Sequence[Image]) -> list[Image]:
+    """Return the images that have files of shapes, each with only those, and with a correction as one of them."""
+    found = []
+    for image in images:
+        sources = (*image.masks, MaskFile(None, image.correction or ""))
+        if of_shapes := tuple(source for source in sources if holds_shapes(source.url)):
+            found.append(Image(image.name, of_shapes, photo=image.photo))
+    return found
+
+
 def _check_same(request: FuseRequest, start: Start, options: Options) -> None:
     """Refuse to resume with inputs or options that would give other results than the stored ones."""
     undecided = ["kind", "method"] if options.kind is None else []
     only_for_the_report = ["images"] if request.inputs.superpixels != SLIC else []
     # New masks may change the FOUND_OPTIONS, and then all images are redone.
     start.check_same(
-        request.inputs, options, may_differ=["exclude", "corrections", *FOUND_OPTIONS, *undecided, *only_for_the_report]
+        request.inputs,
+        options,
+        may_differ=[
+            "exclude",
+            "corrections",
+            "blank",
+            "rename",
+            "radius",
+            *FOUND_OPTIONS,
+            *undecided,
+            *only_for_the_report,
+        ],
     )
 
 
@@ -135,10 +170,10 @@ def _sample(
 
 def _evidence(options: Options, image: Image) -> KindEvidence:
     """Read an image's masks, and return what they say of the corpus's kind."""
-    masks, _ = read_image(image._replace(superpixels=None, correction=None), options.kind)
+    masks, _ = read_image(image._replace(superpixels=None, correction=None), options)
     return find_kind_evidence(in_tiles_if_chunked(masks), options)
 
 
 def open_image(options: Options, image: Image) -> None:
     """Raise if an image's files can't be read onto one grid."""
-    read_image(image, options.kind)
+    read_image(image, options)

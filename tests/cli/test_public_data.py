@@ -11,7 +11,9 @@ import consensus_dask as cd
     [
         ("bsds/tuning", "", "segments", 200),
         ("neurons/{expert}/{image}.tif", "", "segments", 5),
-        ("coco/lvis_twice.json", "", "segments", 200),
+        ("coco/lvis_twice.json", "--kind segments", "segments", 200),
+        ("coco/lvis_twice.json", "", "objects", 200),
+        ("boxes/things/annotations.json", "", "objects", 200),
         ("nuclei/*/labels/{expert}/{image}.png", "--exclude est_GT", "classes", 41),
         ("nodules/nodules/{image}/{expert}.nii.gz", "--slots", "classes", 148),
         ("nodules/split_merge_cases/{image}/{expert}.nii.gz", "--slots --kind segments", "segments", 1),
@@ -26,7 +28,7 @@ def test_masks(data, tmp_path, source, options, kind, images):
     assert invoke("fuse", data / source, out, *options.split()).exit_code == 0
     results = cd.open_results(out)
     assert (results.options["kind"], len(results)) == (kind, images) and results.experts["reliability"].median() > 0.4
-    assert f"Wrote {images} mask" in invoke("export", out, tmp_path / "fused").stdout
+    assert f" {images} {'image' if kind == 'objects' else 'mask'}" in invoke("export", out, tmp_path / "fused").stdout
     invoke("report", out, tmp_path / "page.html", "--top", 1)
     page = (tmp_path / "page.html").read_text()
     assert page.count("<article>") == 1 and "left out" not in page

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from drawn import blob, outline, team
 from helpers import COMMAND, contents, invoke, noisy_members, save, scaled
 
 import consensus_dask as cd
@@ -45,7 +46,14 @@ def run_every_method():
     random, masks, truth = np.random.default_rng(0), small_masks(), np.arange(60) % 3
     members, points = noisy_members(truth, members=6, noise=0.4), random.normal(3 * truth[:, None], size=(60, 2))
     edges = np.transpose(np.triu_indices(12, 1))
-    found = {f"fuse {method}": cd.fuse(masks, method=method) for method in FUSE_METHODS}
+    found = {f"fuse {method}": cd.fuse(masks, method=method) for method in FUSE_METHODS if method != "matching"}
+    drawn = [[*boxes, outline(blob(random, 300, 9))] for boxes in team(0, jitter=5, side=100).values()]
+    objects = cd.fuse_objects(drawn)
+    found["fuse objects"] = [
+        objects.objects.drop(columns=["iou", "size"]).round(9),
+        objects.experts.round(9),
+        objects.annotations,
+    ]
     found["fuse a volume"] = cd.fuse(small_masks((2, 2, 3)), ignore=3)
     found["fuse superpixels"] = cd.fuse(masks, superpixels=scaled(np.arange(80).reshape(8, 10), 2))
     found["metrics"] = cd.metrics.scores(masks[0], masks[1:], ["pri", "voi", "gce", "bde", "dice", "object_f1"])

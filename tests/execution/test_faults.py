@@ -99,7 +99,7 @@ def test_the_scheduler_comes_late_and_is_killed(pattern, out, clean, start, addr
 def image_worker(pattern, out, lock):
     options = Options("segments").checked()
     recipe = Start.of(Store(str(out)), "fuse", False).recipe(as_settings(options))
-    images = find_corpus(Inputs.of(pattern, None, None, (), None), str(out), ())
+    images = find_corpus(Inputs.of(pattern, None, None, (), None, None, ()), str(out), ())
     return ImageWorker(Store(str(out)), lock, options, recipe), list(images)
 
 

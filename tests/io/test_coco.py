@@ -1,17 +1,16 @@
+"""COCO files painted as masks, and the faults that any such file may have."""
+
 import json
 
 import numpy as np
 import pytest
 from helpers import invoke, same_partition, write_corpus
-from hypothesis import given
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import array_shapes, arrays
-from pycocotools import mask as rle
 from pycocotools.coco import COCO
 
 import consensus_dask as cd
-from consensus_dask.io.shapes.coco import read as read_coco
-from consensus_dask.io.shapes.outlines import Outline, paint_outlines, trace_labels
+from consensus_dask.io.corpus.images import Image, MaskFile
+from consensus_dask.io.corpus.read import read_image
+from consensus_dask.options import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*failed", "ignore:__array__")
 CATEGORIES = [{"id": 3, "name": "cat"}, {"id": 7, "name": "dog"}]
@@ -30,18 +29,6 @@ def write(path, annotations, images=({},), categories=CATEGORIES):
     return path
 
 
-@given(
-    arrays(np.uint8, array_shapes(min_dims=2, max_dims=2, max_side=6), elements=st.integers(0, 3)), st.integers(1, 70)
-)
-def test_runs_are_read_and_written_as_pycocotools_does(labels, factor):
-    labels = labels.repeat(factor, 0).repeat(factor, 1)
-    found = dict(trace_labels(labels, [0]))
-    for value, shape in found.items():
-        assert shape["segmentation"]["counts"].encode() == rle.encode(np.asfortranarray(labels == value))["counts"]
-    outlines = [Outline(0, 0, shape["segmentation"]) for shape in found.values()]
-    assert np.array_equal(paint_outlines(outlines, list(found), labels.shape), labels)
-
-
 def test_public_polygons_are_drawn_as_pycocotools_does(data):
     peer = COCO(url := str(data / "coco/lvis_twice.json"))
     for key, image in list(peer.imgs.items())[:30]:
@@ -49,13 +36,17 @@ def test_public_polygons_are_drawn_as_pycocotools_does(data):
         expected = np.zeros((image["height"], image["width"]), int)
         for place in np.argsort([-int(mask.sum()) for mask in masks], kind="stable"):
             expected[masks[place] > 0] = place + 1
-        assert np.array_equal(read_coco(url, image["file_name"][:-4], "r2", as_classes=False)[0], expected)
+        [painted] = read_image(Image(image["file_name"][:-4], (MaskFile("r2", url),)), Options("segments"))[0].arrays
+        assert np.array_equal(painted, expected)
 
 
 def test_a_small_polygon_survives_the_large_one_round_it_and_keeps_its_category(tmp_path):
     for expert in ("ann", "bob"):
         write(tmp_path / f"{expert}.json", [square(8, 10, category_id=7), square(2, 16)])
-    assert "Kind: segments" in invoke("fuse", tmp_path / "{expert}.json", tmp_path / "out.zarr").output
+    assert (
+        "Kind: segments"
+        in invoke("fuse", tmp_path / "{expert}.json", tmp_path / "out.zarr", "--kind", "segments").output
+    )
     invoke("export", tmp_path / "out.zarr", tmp_path / "fused")
     written = COCO(tmp_path / "fused/masks.json")
     assert {a["category_id"]: written.annToMask(a).sum() for a in written.anns.values()} == {7: 4, 3: 14**2 - 4}
@@ -67,19 +58,14 @@ def test_a_small_polygon_survives_the_large_one_round_it_and_keeps_its_category(
 def test_the_rater_list_tells_saw_nothing_from_did_not_look(tmp_path):
     drawn = [square(2, 9, rater_id=rater, image_id=image) for rater in "ab" for image in (1, 2)]
     source = write(tmp_path / "all.json", drawn, [{"rater_list": ["a", "b", "c"]}, {}, {}])
-    results = cd.fuse_corpus(source, tmp_path / "out.zarr")
+    results = cd.fuse_corpus(source, tmp_path / "out.zarr", kind="segments")
     assert {name: result.confidence.min() for name, result in results.items()} == pytest.approx({"p1": 2 / 3, "p2": 1})
 
 
-def test_as_classes_the_categories_are_the_labels_and_must_agree(tmp_path):
+def test_as_classes_the_categories_are_the_labels(tmp_path):
     write(tmp_path / "a.json", [square(2, 9, category_id=7, segmentation={"size": [20, 30], "counts": [5, 4, 591]})])
     labels = cd.fuse_corpus(tmp_path / "{expert}.json", tmp_path / "out.zarr", kind="classes")["p1"].labels
     assert np.argwhere(labels == 7).tolist() == [[5, 0], [6, 0], [7, 0], [8, 0]]
-    write(tmp_path / "b.json", [square(2, 9)], categories=[{"id": 3, "name": "dog"}])
-    assert (
-        "category 3 is 'cat'"
-        in invoke("fuse", tmp_path / "{expert}.json", tmp_path / "b.zarr", "--kind", "classes").output
-    )
 
 
 @pytest.mark.parametrize(
@@ -88,7 +74,7 @@ def test_as_classes_the_categories_are_the_labels_and_must_agree(tmp_path):
         ([square(1, 5)], "doesn't say who drew what"),
         ([square(1, 5), square(1, 5, rater_id="a")], "some don't"),
         ([square(1, 5, rater_id="a", image_id=9)], "not listed"),
-        ([square(1, 5, rater_id="a", segmentation=[])], "a box alone"),
+        ([square(1, 5, rater_id="a", segmentation=[])], "no bbox"),
         ([square(1, 1e12, rater_id="a")], "near its image"),
         ([square(1, 5, rater_id="a", segmentation={"size": [20, 30], "counts": "52"})], "don't cover"),
     ],
@@ -119,7 +105,7 @@ def test_files_of_two_tools_are_matched_and_a_lone_object_stays_whole(tmp_path):
     (tmp_path / "b.json").write_text(
         '{"info": {"contributor": "Label Studio"}, ' + (tmp_path / "b.json").read_text()[1:]
     )
-    result = cd.fuse_corpus(tmp_path / "{expert}.json", tmp_path / "out.zarr")["x"]
+    result = cd.fuse_corpus(tmp_path / "{expert}.json", tmp_path / "out.zarr", kind="segments")["x"]
     assert result.labels.max() == 1 and len(result.experts) == 2
     invoke("export", tmp_path / "out.zarr", tmp_path / "fused")
     written = COCO(tmp_path / "fused/masks.json")

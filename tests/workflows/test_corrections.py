@@ -54,7 +54,7 @@ def test_adding_to_a_coco_file_redoes_only_that_image(tmp_path):
         annotations = [outline | {"id": n, "image_id": i, "rater_id": r} for n, (i, r) in enumerate(drawn[::-1])]
         images = [{"id": n, "file_name": f"{n}.jpg", "height": 9, "width": 9} for n in (1, 2)]
         (tmp_path / "all.json").write_text(json.dumps({"images": images, "annotations": annotations}))
-        return invoke("fuse", tmp_path / "all.json", tmp_path / "out.zarr").output
+        return invoke("fuse", tmp_path / "all.json", tmp_path / "out.zarr", "--kind", "segments").output
 
     assert "Fused 2 images" in fuse_with("ab") and "Fused 1 image, 1 already" in fuse_with("abc")
 
@@ -196,7 +196,8 @@ def test_a_correction_may_change_a_class_but_not_by_a_slip(tmp_path, drawn, corr
     assert (ran.exit_code == 0) == is_taken != ("hard brush" in ran.output)
 
 
-def test_a_category_that_is_corrected_in_coco_is_exported(tmp_path):
+@pytest.mark.parametrize("kind", ["segments", "objects"])
+def test_a_category_that_is_corrected_in_coco_is_exported(tmp_path, kind):
     outline = {"image_id": 1, "category_id": 1, "segmentation": [[1, 1, 8, 1, 8, 8]]}
     content = {
         "images": [{"id": 1, "file_name": "x.jpg", "height": 9, "width": 9}],
@@ -204,9 +205,11 @@ def test_a_category_that_is_corrected_in_coco_is_exported(tmp_path):
         "categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}],
     }
     (source := tmp_path / "all.json").write_text(json.dumps(content))
-    cd.export(cd.fuse_corpus(source, tmp_path / "out.zarr"), tmp_path / "first")
+    cd.export(cd.fuse_corpus(source, tmp_path / "out.zarr", kind=kind), tmp_path / "first")
     exported = json.loads((path := tmp_path / "first/masks.json").read_text())
     exported["annotations"][0]["category_id"] = 2
     path.write_text(json.dumps(exported))
     cd.export(cd.fuse_corpus(source, tmp_path / "out.zarr", corrections=tmp_path / "first"), tmp_path / "second")
+    if kind == "objects":  # no expert gave it that class
+        exported["annotations"][0]["agreement"] = 0
     assert json.loads((tmp_path / "second/masks.json").read_text()) == exported

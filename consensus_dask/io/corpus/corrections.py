@@ -13,13 +13,13 @@ from consensus_dask.io.corpus.disk_list import DiskList
 from consensus_dask.io.corpus.find import is_excluded
 from consensus_dask.io.corpus.images import Image, Inputs, images_on_disk
 from consensus_dask.io.corpus.patterns import Match, fixed_folder, is_pattern
-from consensus_dask.io.corpus.search import find_files, match_by_name, with_coco_images
+from consensus_dask.io.corpus.search import find_files, match_by_name, with_listed_images
 from consensus_dask.io.exports.folder import is_edited
 from consensus_dask.io.exports.listing import MASKS, Exported, ExportedFiles, ExportList
 from consensus_dask.io.masks import labels_digest, read_mask_file
 from consensus_dask.io.photos import PHOTO_OR_SCAN_SUFFIXES
-from consensus_dask.io.shapes import coco
-from consensus_dask.options.formats import COCO_SUFFIX, MASK_FORMAT_OF, is_coco, suffix_of
+from consensus_dask.io.shapes import open_shapes
+from consensus_dask.options.formats import MASK_FORMAT_OF, SHAPE_SUFFIXES, YOLO_NAMES, holds_shapes, suffix_of
 
 log = logging.getLogger(__name__)
 
@@ -60,14 +60,20 @@ def _find_corrections(
             "If its corrections are withdrawn or have moved, make an empty folder of that name."
         )
     exports, corrections, own_files = ExportedFiles(folder), defaultdict[str, list[str]](list), list[Match]()
-    for match in _list_files(source):
+    is_one_file, of_shapes = files.kind_of(source) == "file", holds_shapes(images[0].masks[0].url)
+    # Beside masks, a text or a zip file in a folder is more likely a note than a correction.
+    may_be_shapes = of_shapes or is_one_file or is_pattern(source)
+    for match in _list_files(source, [*PHOTO_OR_SCAN_SUFFIXES, *SHAPE_SUFFIXES * may_be_shapes]):
+        if match.url.endswith(f"/{YOLO_NAMES}"):
+            continue
         if versions := exports.versions_of(match.url):
             for name in filter(images.group, _edited_images(match.url, versions)):
                 corrections[name].append(match.url)
         else:
-            own_files += with_coco_images([match])
+            own_files.append(match)
 
-    masks = [match for match in own_files if is_coco(match.url) or suffix_of(match.url) in MASK_FORMAT_OF]
+    own_files = list(with_listed_images(own_files, are_named=not is_one_file))
+    masks = [match for match in own_files if holds_shapes(match.url) or suffix_of(match.url) in MASK_FORMAT_OF]
     for name, urls in zip(images.keys(), match_by_name(images.keys(), masks), strict=True):
         if urls:
             corrections[name] += dict.fromkeys(urls)
@@ -80,26 +86,27 @@ def _find_corrections(
     return corrections
 
 
-def _list_files(source: str) -> Iterator[Match]:
+def _list_files(source: str, suffixes: Collection[str]) -> Iterator[Match]:
     """Yield the files in `source` that may be corrections. In an export's folder, its masks are among them."""
     if is_pattern(source) or files.kind_of(source) == "file":
-        yield from find_files(source, [*PHOTO_OR_SCAN_SUFFIXES, COCO_SUFFIX])
+        yield from find_files(source, suffixes)
         return
-    yield from find_files(source, PHOTO_OR_SCAN_SUFFIXES)
     if not files.exists(ExportList(source).url):
+        yield from find_files(source, suffixes)
         if files.exists(f"{source}/{MASKS}"):
             raise InputError(
                 f"{source} has no list of an export, by which edits would be known. If every mask in it is a "
                 f"correction, move those from {MASKS}/ up into it, or give that folder."
             )
         return
-    paths = [path for path in ExportList(source).read(strict=True) if path.startswith(MASKS)]
-    exported = set(filter(files.exists, (f"{source}/{path}" for path in paths)))
-    yield from map(Match, sorted(exported))
+    paths = ExportList(source).read(strict=True)
+    exported = {f"{source}/{path}" for path in paths}
+    yield from map(
+        Match, filter(files.exists, (f"{source}/{path}" for path in sorted(paths) if path.startswith(MASKS)))
+    )
+    yield from (each for each in find_files(source, suffixes) if each.url not in exported)
     if files.exists(f"{source}/{MASKS}"):
-        yield from (
-            each for each in find_files(f"{source}/{MASKS}", PHOTO_OR_SCAN_SUFFIXES) if each.url not in exported
-        )
+        yield from (each for each in find_files(f"{source}/{MASKS}", suffixes) if each.url not in exported)
 
 
 def _edited_images(url: str, versions: list[Exported]) -> list[str]:
@@ -109,10 +116,12 @@ def _edited_images(url: str, versions: list[Exported]) -> list[str]:
     exported = versions[-1].images
     if not exported:
         raise InputError(f"{url} has been edited, but the export's list does not say of which image it is: move it out")
-    if not is_coco(url):
+    if not holds_shapes(url):
         return [name for name, digest in exported.items() if _digest_of_file(url) != digest]
-    now = coco.open_coco(url)
-    return [name for name, digest in exported.items() if (image := now.find(name)) and image.digest != digest]
+    now = open_shapes(url)
+    return [
+        name for name, digest in exported.items() if (at := now.find(name)) is not None and now.digest(at) != digest
+    ]
 
 
 def _digest_of_file(url: str) -> str | None:

@@ -10,11 +10,11 @@ from consensus_dask.io import files
 from consensus_dask.io.corpus.disk_list import DiskList
 from consensus_dask.io.corpus.images import SLIC, Image, Inputs, MaskFile, images_on_disk
 from consensus_dask.io.corpus.patterns import Match, folded, is_pattern, matches
-from consensus_dask.io.corpus.search import by_image, files_named_after, find_files, with_coco_images
+from consensus_dask.io.corpus.search import by_image, files_named_after, find_files, with_listed_images
 from consensus_dask.io.exports.listing import without_exports
 from consensus_dask.io.photos import PHOTO_OR_SCAN_SUFFIXES
 from consensus_dask.io.protection import ProtectedPaths
-from consensus_dask.options.formats import COCO_SUFFIX, MASK_FORMAT_OF, is_coco, suffix_of
+from consensus_dask.options.formats import CORPUS_SUFFIXES, MASK_FORMAT_OF, SHAPE_SUFFIXES, holds_shapes, suffix_of
 
 MANIFEST_SUFFIXES = (".csv", ".tsv")
 BSDS_SUFFIX = ".mat"
@@ -35,27 +35,33 @@ def find_corpus(inputs: Inputs, store: str, known_names: Collection[str]) -> Dis
     images = images_on_disk(_as_image(group, first_spelling) for group in by_image(found).groups())
     if inputs.superpixels == SLIC:
         return images_on_disk(_with_photos_for_slic(images, str(inputs.images)))
-    if inputs.images:  # only the report needs them, but a slip should show now
+    if inputs.images and any(holds_shapes(url) and suffix_of(url) not in CORPUS_SUFFIXES for url in images[0].urls):
+        photos = files_named_after((image.name for image in images), inputs.images, PHOTO_OR_SCAN_SUFFIXES)
+        # Such files state no size, which the photographs do.
+        images = images_on_disk(
+            each._replace(photo=min(urls, default=None)) for each, urls in zip(images, photos, strict=True)
+        )
+    elif inputs.images:  # only the report needs them, but a slip should show now
         any(files_named_after((image.name for image in images), inputs.images, PHOTO_OR_SCAN_SUFFIXES))
     return images_on_disk(_with_superpixels(images, inputs.superpixels)) if inputs.superpixels else images
 
 
 def _list_masks(source: str, store: str) -> Iterator[Match]:
-    """Yield a match for each mask of a manifest, a pattern, a COCO file or a folder of BSDS files."""
+    """Yield a match for each mask of a manifest, a pattern, a file of shapes or a folder of BSDS files."""
     if suffix_of(source) in MANIFEST_SUFFIXES and not is_pattern(source):
         from consensus_dask.io.corpus.manifest import read_manifest  # it loads Arrow, which is slow
 
         yield from read_manifest(source)
         return
-    found = find_files(source, [COCO_SUFFIX if is_coco(source) else BSDS_SUFFIX])
+    found = find_files(source, SHAPE_SUFFIXES if holds_shapes(source) else [BSDS_SUFFIX])
     if is_pattern(source):
         found = without_exports(_outside_the_store(found, store), source)
     match = None
-    for match in with_coco_images(found) if is_coco(source) else found:
-        if not match.expert and is_coco(source):
+    for match in with_listed_images(found, are_named="{image}" in source):
+        if not match.expert and holds_shapes(match.url):
             raise InputError(
-                f"{match.url} doesn't say who drew what. Give its annotations a rater_id, "
-                "or give a file an expert, as in 'coco/{expert}.json'."
+                f"{match.url} doesn't say who drew what. Name the expert in a pattern, as in 'coco/{{expert}}.json' "
+                "or 'labels/{expert}/{image}.xml', or give COCO's annotations a rater_id."
             )
         if not match.expert and suffix_of(match.url) != BSDS_SUFFIX:
             raise InputError(_advice_on_a_pattern(source))
@@ -63,7 +69,11 @@ def _list_masks(source: str, store: str) -> Iterator[Match]:
     if match is None and is_pattern(source):
         raise InputsGone(f"no file matches {source}")
     if match is None:
-        raise InputError(f"{source} lists no images" if is_coco(source) else _advice_on_a_pattern(source))
+        raise InputError(
+            f"{source} lists no images that anyone has finished"
+            if holds_shapes(source)
+            else _advice_on_a_pattern(source)
+        )
 
 
 def _outside_the_store(found: Iterable[Match], store: str) -> Iterator[Match]:
@@ -77,14 +87,15 @@ def _advice_on_a_pattern(source: str) -> str:
     """Return the message for a source that names no experts, with the patterns that its files suggest."""
     is_folder = not is_pattern(source)
     two_deep = matches(f"{source}/*/*") if is_folder else ()
-    suffix = next((suffix for match in two_deep if (suffix := suffix_of(match.url)) in MASK_FORMAT_OF), None)
+    suffixes = (suffix_of(match.url) for match in two_deep)
+    suffix = next((each for each in suffixes if each in MASK_FORMAT_OF or each in SHAPE_SUFFIXES), None)
     if suffix:
         patterns = [shlex.quote(f"{source}/{fields}{suffix}") for fields in ("{expert}/{image}", "{image}/{expert}")]
         return "\n  ".join(
             [f"the folders in {source} could be experts or images. Give one of these patterns:", *patterns]
         )
-    if is_folder and any(map(is_coco, files.children(source))):
-        return f"if {source} has a COCO file for each expert, give {shlex.quote(f'{source}/{{expert}}.json')}"
+    for suffix in CORPUS_SUFFIXES.intersection(map(suffix_of, files.children(source) if is_folder else ())):
+        return f"if {source} has a file for each expert, give {shlex.quote(f'{source}/{{expert}}{suffix}')}"
     return (
         f"{source} is not a folder of BSDS .mat files, and has no {{expert}}. "
         "Give a pattern that says whose mask each file is, such as 'masks/{expert}/{image}.png', or a CSV manifest."

@@ -1,6 +1,6 @@
 """What a corpus is made of: where the user says it lies, and each image's files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -8,7 +8,10 @@ from typing import NamedTuple
 from consensus_dask.errors import InputError
 from consensus_dask.io.corpus.disk_list import DiskList
 from consensus_dask.io.urls import Pathlike, absolute
+from consensus_dask.options import BLANKS
+from consensus_dask.options.checks import check_choice, checked_renames
 
+NO_FILE = ""  # in place of the file of an expert who is taken to have seen nothing
 SLIC = "slic"  # stands in place of files of superpixels, to have them made from the photographs
 
 
@@ -16,7 +19,8 @@ SLIC = "slic"  # stands in place of files of superpixels, to have them made from
 class Inputs:
     """Where a corpus lies: its masks (`source`), its superpixels, its photographs (`images`) and its corrections.
 
-    Of two sources of corrections that have the same image, the later counts.
+    Of two sources of corrections that have the same image, the later counts. `blank` and `rename` say how files of
+    shapes are read: see `fuse_corpus`.
     """
 
     source: str
@@ -24,6 +28,8 @@ class Inputs:
     images: str | None = None
     exclude: tuple[str, ...] = ()
     corrections: tuple[str, ...] = ()
+    blank: str | None = None
+    rename: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -33,16 +39,22 @@ class Inputs:
         images: Pathlike | None,
         exclude: str | Iterable[str],
         corrections: Pathlike | None,
+        blank: str | None,
+        rename: Mapping[str, str] | Iterable[str] | str,
     ) -> Inputs:
         """Return what a user gave, with absolute paths."""
         if superpixels == SLIC and images is None:
             raise InputError("superpixels 'slic' are made from photographs: name them with `images`")
+        if blank is not None:
+            check_choice("blank", blank, BLANKS)
         return cls(
             absolute(source),
             SLIC if superpixels == SLIC else None if superpixels is None else absolute(superpixels),
             None if images is None else absolute(images),
             (exclude,) if isinstance(exclude, str) else tuple(sorted(set(exclude))),
             () if corrections is None else (absolute(corrections),),
+            blank,
+            checked_renames(rename),
         )
 
 
@@ -70,7 +82,7 @@ class Image(NamedTuple):
     def urls(self) -> list[str]:
         """The files that the result depends on: the masks, any correction, and last what the superpixels come from."""
         regions = self.photo if self.superpixels == SLIC else self.superpixels
-        return [mask.url for mask in self.masks] + list(filter(None, (self.correction, regions)))
+        return [mask.url for mask in self.masks if mask.url] + list(filter(None, (self.correction, regions)))
 
 
 def images_on_disk(images: Iterable[Image]) -> DiskList[Image]:

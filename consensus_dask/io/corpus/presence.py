@@ -48,7 +48,7 @@ def check_none_vanished(earlier: Iterable[Image], experts: set[str], exclude: Se
     """Check that no earlier result is about to be redone without an expert because all of their files are missing."""
     for image in earlier:
         for expert, url in image.masks:
-            if expert and expert not in experts and not files.exists(url):
+            if expert and url and expert not in experts and not files.exists(url):
                 if is_mask_excluded(expert, image.name, exclude):
                     continue
                 raise InputsGone(_all_missing(f"the expert {expert}", url))

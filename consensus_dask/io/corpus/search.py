@@ -1,14 +1,17 @@
 """Listing the files of a pattern or folder by the image that each is of: masks, references and photographs alike."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import PurePosixPath
 
+from consensus_dask.core.words import counted
 from consensus_dask.errors import InputError, InputsGone
 from consensus_dask.io import files
 from consensus_dask.io.corpus.disk_list import DiskList
 from consensus_dask.io.corpus.patterns import Match, folded, is_pattern, matches
-from consensus_dask.io.shapes import coco
-from consensus_dask.options.formats import is_coco, stem_of, suffix_of
+from consensus_dask.io.shapes import open_shapes
+from consensus_dask.io.shapes.source import ROBOFLOW_ENDING, WHOLE_FILE, ShapeFile
+from consensus_dask.options.formats import CORPUS_SUFFIXES, SHAPE_SUFFIXES, YOLO_NAMES, holds_shapes, stem_of, suffix_of
 
 
 def find_files(source: str, suffixes: Collection[str]) -> Iterator[Match]:
@@ -37,10 +40,39 @@ def _named_without_suffix(match: Match) -> Match:
     return match._replace(image=image[: -len(suffix)] if suffix and image.lower().endswith(suffix) else image)
 
 
-def with_coco_images(found: Iterable[Match]) -> Iterator[Match]:
-    """Replace the match of each COCO file by one for each mask in it."""
+def with_listed_images(found: Iterable[Match], are_named: bool) -> Iterator[Match]:
+    """Replace the match of each file that holds a corpus's shapes by one for each image and expert in it.
+
+    Of an expert's files with one suffix, only the first is opened to see its format, unless that holds a corpus. If the
+    files `are_named` after images, one that can't be read is left to fail its image.
+    """
+    one_image_each: set[tuple[str | None, str]] = {
+        (None, suffix) for suffix in SHAPE_SUFFIXES if suffix not in CORPUS_SUFFIXES
+    }
     for match in found:
-        yield from coco.list_masks(match) if is_coco(match.url) else [match]
+        if not holds_shapes(match.url):
+            yield match
+            continue
+        suffix, file = suffix_of(match.url), None
+        if one_image_each.isdisjoint([(None, suffix), (str(match.expert), suffix)]):
+            with suppress(*[InputError] * are_named):
+                file = open_shapes(match.url)
+        if file and file.format.holds_corpus:
+            yield from _list_readings(match, file)
+        elif not match.url.endswith(f"/{YOLO_NAMES}"):
+            one_image_each |= {(str(match.expert), suffix)} if file else set()
+            yield match._replace(image=ROBOFLOW_ENDING.sub("", str(match.image)))
+
+
+def _list_readings(found: Match, file: ShapeFile) -> Iterator[Match]:
+    """Yield a match for each image and expert in a file. A pattern's {expert} names a file's only one."""
+    if found.expert and len(file.experts) > 1:
+        raise InputError(f"{file.url} has several raters, so it is not one expert's: give the file without {{expert}}")
+    if not file.images and file.left_out:
+        raise InputError(f"{file.url} has only {counted(file.left_out[WHOLE_FILE])}, which can't be fused")
+    for image, readings in zip(file.images, file.readings, strict=True):
+        for expert in readings:
+            yield Match(file.url, image.name, found.expert or expert, found.folders)
 
 
 def by_image(found: Iterable[Match]) -> DiskList[Match]:

@@ -14,7 +14,9 @@ class ExportSummary:
     Attributes
     ----------
     masks : int
-        The number of images whose masks were written.
+        The number of images whose masks or objects were written.
+    of_objects : bool
+        Whether the store holds objects.
     soft_labels : int
         The number of files of soft labels that were written.
     tables : list of str
@@ -30,6 +32,7 @@ class ExportSummary:
     """
 
     masks: int = 0
+    of_objects: bool = False
     soft_labels: int = 0
     tables: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)

@@ -18,14 +18,23 @@ import msgspec
 from consensus_dask.errors import InputError, Stopped
 from consensus_dask.io import files
 from consensus_dask.io.corpus.patterns import Match, fixed_folder, folded
-from consensus_dask.io.names import shortened
+from consensus_dask.io.names import export_path, shortened
 from consensus_dask.io.stamps import Checksums
 from consensus_dask.io.urls import is_remote
+from consensus_dask.options.formats import stem_of
 
 LIST = ".consensus-dask-export"
-MASKS = "masks"  # the folder of the masks, and the stem of a COCO file
+MASKS = "masks"  # the folder of the masks or shapes, and the stem of a COCO file
 SOFT_LABELS = "soft"  # the folder of the soft labels
 log = logging.getLogger(__name__)
+
+
+def image_path(image: str, ending: str, infix: str = "") -> str:
+    """Return where an image's mask or shapes go.
+
+    The `infix`, such as ".ome", is not repeated if its name ends in it.
+    """
+    return f"{MASKS}/{export_path(stem_of(image).removesuffix(infix), infix + ending)}"
 
 
 class Exported(msgspec.Struct):

@@ -1,1 +1,145 @@
-"""Formats that list the outlines of many images in one file."""
+"""The formats of shapes. Each is one file, and one row of `options.formats.SHAPE_FORMATS`.
+
+A format's file has `read(content, file)`, which enters what a file holds into a `FileBuilder`, and `write(output)`,
+which returns a file's content. One whose tool needs more files to import that has `companions(vocabulary)` too.
+"""
+
+import gc
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from threading import Lock
+from typing import Any, Protocol, cast
+
+import numpy as np
+from cachetools import LRUCache
+
+from consensus_dask.errors import InputError
+from consensus_dask.io import files
+from consensus_dask.io.shapes.output import ShapeOutput
+from consensus_dask.io.shapes.source import FileBuilder, ShapeFile
+from consensus_dask.io.shapes.vocabulary import Vocabulary
+from consensus_dask.io.stamps import Snapshot
+from consensus_dask.objects.items import Entry
+from consensus_dask.options.formats import SHAPE_FORMATS, ShapeFormat, suffix_of
+
+# Parsed files are kept up to this many bytes, since one may be an input of thousands of images, and is read for the
+# survey and again for the fusion. A larger one is kept alone.
+CACHED_BYTES = 2**29
+_cache = LRUCache[tuple[str, str], ShapeFile](CACHED_BYTES, lambda file: min(file.n_bytes, CACHED_BYTES))
+_cache_lock = Lock()
+Memo = dict[str, Any]
+"""What readers have found in files beside their own, such as YOLO's names of classes, so that they look only once."""
+
+
+class ShapeModule(Protocol):
+    """What a format's file offers. `content` is what JSON or XML parses to, or else the file's bytes."""
+
+    def read(self, content: Any, file: FileBuilder) -> None: ...
+
+    def write(self, output: ShapeOutput) -> bytes: ...
+
+    def companions(self, vocabulary: Vocabulary) -> dict[str, bytes]: ...
+
+
+def load_shape_format(row: ShapeFormat) -> ShapeModule:
+    """Import a format's file, and with it the library that it needs."""
+    return cast(ShapeModule, import_module(f"{__name__}.{row.module}"))
+
+
+def open_shapes(url: str, memo: Memo | None = None) -> ShapeFile:
+    """Return a parsed file of shapes. It is parsed again only if it has changed, or depends on other files."""
+    key = url, Snapshot([url]).signature
+    with _cache_lock:
+        file = _cache.get(key)
+    if file is None:
+        with files.reading(url):
+            file = parse_shapes(files.read(url), url, memo)
+        if file.format.module != "yolo":
+            with _cache_lock:
+                _cache[key] = file
+    return file
+
+
+def parse_shapes(content: bytes, url: str, memo: Memo | None = None) -> ShapeFile:
+    """Parse the content of a file, whose format its suffix and then its structure tell."""
+    suffix = suffix_of(url)
+    with _without_garbage_collection():
+        parsed: Any = content
+        if suffix in (".json", ".geojson"):
+            text = content.decode(json.detect_encoding(content))
+            del content, parsed  # a slide's file is large
+            parsed = json.loads(text, object_hook=_with_packed_coordinates if _has_outlines(text) else None)
+            module = _json_format(parsed)
+            del text
+        elif suffix == ".xml":
+            parsed = _parse_xml(content)
+            module = {"annotations": "cvat", "annotation": "voc"}[parsed.tag]
+        else:
+            module = next(row.module for row in SHAPE_FORMATS.values() if suffix in row.suffixes)
+        row = next(row for row in SHAPE_FORMATS.values() if row.module == module)
+        builder = FileBuilder(url, row, {} if memo is None else memo)
+        try:
+            load_shape_format(row).read(parsed, builder)
+        except KeyError as error:
+            raise InputError(f"one of its entries lacks the field {error}, which {row.name} needs") from None
+        del parsed
+        return builder.file()
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Pause the search for cycles, which otherwise takes half of the time while millions of objects are made."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _has_outlines(text: str) -> bool:
+    """Tell whether some JSON has lists of coordinates that are worth packing."""
+    return '"coordinates"' in text or '"segmentation"' in text
+
+
+def _with_packed_coordinates(entry: Entry) -> Entry:
+    """Pack an entry's polygons into arrays, since as Python's numbers they would take several times the file's size."""
+    key = "coordinates" if entry.get("type") == "Polygon" else "segmentation"
+    rings = entry.get(key)
+    if isinstance(rings, list) and rings and isinstance(rings[0], list):
+        with suppress(ValueError, TypeError):  # the reader says what is wrong, and with which image
+            entry[key] = [np.array(ring, float) for ring in rings]
+    return entry
+
+
+def _json_format(content: object) -> str:
+    """Return the module that reads some parsed JSON."""
+    first = (content[0] if content else {"type": "Feature"}) if isinstance(content, list) else content
+    keys = first.keys() if isinstance(first, dict) else set()
+    if {"images", "annotations"} <= keys:
+        return "coco"
+    if "shapes" in keys:
+        return "labelme"
+    if "type" in keys:
+        return "geojson"
+    if "annotations" in keys or "data" in keys:
+        return "label_studio"
+    if "annotation_id" in keys:
+        raise InputError("it is Label Studio's JSON-MIN, which lacks what was skipped: export as JSON")
+    raise InputError("it is JSON, but not of COCO (with 'images' and 'annotations'), Label Studio, LabelMe or GeoJSON")
+
+
+def _parse_xml(content: bytes) -> Any:
+    """Return the root of CVAT's or Pascal VOC's XML."""
+    from defusedxml import DefusedXmlException, ElementTree
+
+    try:
+        root = ElementTree.fromstring(content)
+    except DefusedXmlException:
+        raise InputError("it declares XML entities, which no annotation tool does, so it is not read") from None
+    if root.tag not in ("annotations", "annotation"):
+        raise InputError(f"its root is <{root.tag}>, not CVAT's <annotations> or Pascal VOC's <annotation>")
+    return root

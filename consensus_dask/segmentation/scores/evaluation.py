@@ -1,9 +1,10 @@
 """`Evaluation`, what `evaluate` returns, and how it is pooled from each image's measures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple
+from itertools import combinations, product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,10 +22,15 @@ REFERENCE, CONSENSUS, ALL_EXPERTS = "(reference)", "(consensus)", "(experts)"
 PIXEL_SUMS = ["shared", "own", "other"]
 OBJECT_SUMS = ["matches", "summed_iou", "own_objects", "other_objects"]
 DISTANCES = list(SurfaceDistances._fields)
+# An image is fused again without each of its experts. With more than this many, several are left out at a time, which
+# bounds the time, while each consensus still has nine tenths of the experts.
+MAX_CONSENSUSES = 10
 
 
 def mean_score_names(kind: str) -> list[str]:
     """Return the columns of `Evaluation.means` for a kind of mask."""
+    if kind == "objects":
+        return list(OBJECT_SCORES)
     return ["pri", "voi", "gce", "bde", "dice" if kind == "classes" else "object_f1"]
 
 
@@ -44,20 +50,22 @@ class Evaluation:
         IoU, the objects' scores and the surface distances. The row "(experts)" pools them all, and "(reference)" has
         the reference against the same consensuses. Where an image has a correction, that stands for the consensus.
     classes : DataFrame
-        The same rows for each class, with Dice, IoU and the surface distances. It is empty for segments.
+        The same rows for each class, with Dice, IoU and the surface distances. It is empty for segments. For objects,
+        this table and the one before have only the objects' scores, with F1 in the place of Dice.
     reference_experts, reference_classes : DataFrame
         Those two tables against the reference, with a row "(consensus)". Without a reference they are empty.
     reference_lead : tuple of float, or None
         By how much Dice the reference is closer to the others' consensus than the middle expert is, and the ends of
         the 95% interval of that. This says whether a model's masks are as good as a person's.
     fleiss_kappa, krippendorff_alpha : float
-        The experts' agreement beyond chance, over all pixels; for segments, on what is foreground.
+        The experts' agreement beyond chance, over all pixels; for segments, on what is foreground; for objects, on
+        the class that each expert gave each object, if any.
     unit : str or None
         That of the surface distances. It is None, and they are missing, if the images differ in their units.
     failures : dict
         The cause for each image that could not be scored.
-    method : str
-        The method that made the consensus.
+    kind, method : str
+        What was fused, and the method that made the consensus.
     stored_images : int
         The number of finished images in the store, of which a reference may cover only some.
     finished : bool
@@ -75,6 +83,7 @@ class Evaluation:
     krippendorff_alpha: float
     unit: str | None
     failures: dict[str, str]
+    kind: str
     method: str
     stored_images: int
     finished: bool
@@ -95,14 +104,21 @@ class Measures(NamedTuple):
     """
 
     overall: Floats
-    by_class: dict[int, Floats]
+    by_class: dict[Any, Floats]
 
     @classmethod
     def of_each(
         cls, comparison: Comparison, rows: Mapping[str | int, Sequence[MaskPair]], has_surfaces: bool
     ) -> dict[str | int, Measures]:
         """Return each row's mean measures over its pairs of masks, and those of all experts together."""
-        measure = cache(partial(cls._of_pair, comparison, has_surfaces))
+        return cls.by_row(partial(cls._of_pair, comparison, has_surfaces), rows)
+
+    @classmethod
+    def by_row(
+        cls, measure_pair: Callable[[MaskPair], Measures | None], rows: Mapping[str | int, Sequence[MaskPair]]
+    ) -> dict[str | int, Measures]:
+        """Return the same for any function that measures a pair."""
+        measure = cache(measure_pair)
         of_experts = [pair for row, pairs in rows.items() if row not in (REFERENCE, CONSENSUS) for pair in pairs]
         found = {
             row: list(filter(None, map(measure, pairs))) for row, pairs in {**rows, ALL_EXPERTS: of_experts}.items()
@@ -131,6 +147,31 @@ class Measures(NamedTuple):
             distances = distances[~np.isnan(distances[:, 0])]
             by_class[value] = np.r_[counts.sum(0) / len(several), distances.mean(0) if len(distances) else [np.nan] * 2]
         return cls(np.mean([measures.overall for measures in several], axis=0), by_class)
+
+
+class ComparisonRows(NamedTuple):
+    """Which two of an image's masks are compared for each row of `means`, and of the two tables of experts."""
+
+    means: dict[str, list[MaskPair]]
+    with_others: dict[str | int, list[MaskPair]]
+    with_reference: dict[str | int, list[MaskPair]]
+
+
+def comparison_rows(
+    experts: Mapping[int, str | int], targets: Mapping[int, int], references: Sequence[int], consensus: int
+) -> ComparisonRows:
+    """Return what to compare.
+
+    Masks are known by their positions, and `targets` has what each expert is scored against.
+    """
+    with_others: dict[str | int, list[MaskPair]] = {experts[at]: [(at, target)] for at, target in targets.items()}
+    if not references:
+        means = {"pairs": [*combinations(experts, 2)], "consensus": [*product([consensus], experts)]}
+        return ComparisonRows(means, with_others, {})
+    means = {"experts": [*product(experts, references)], "consensus": [*product([consensus], references)]}
+    with_reference = {name: [*product([at], references)] for at, name in experts.items()}
+    with_others[REFERENCE] = [*product(references, targets.values())]
+    return ComparisonRows(means, with_others, with_reference | {CONSENSUS: means["consensus"]})
 
 
 class ImageEvaluation(NamedTuple):
@@ -182,6 +223,7 @@ class EvaluationBuilder:
             krippendorff_alpha=ratings.krippendorff_alpha,
             unit=units.pop() if len(units) == 1 else None,
             failures=failures,
+            kind=self._kind,
             method=method,
             stored_images=stored_images,
             finished=finished,
@@ -226,6 +268,12 @@ class EvaluationBuilder:
             lead = difference, max(difference - margin, -1.0), min(difference + margin, 1.0)
         experts = _experts_table(overall, pooled, by_class if self._kind == "classes" else None)
         classes = _classes_table(by_class).rename(index=dict(enumerate(names)), level="expert")
+        if self._kind == "objects":  # they were counted in place of pixels, so their Dice is their F1
+            experts = experts.rename(columns={"dice_low": "object_f1_low", "dice_high": "object_f1_high"})
+            experts = experts[
+                list(dict.fromkeys(["object_f1", "object_f1_low", "object_f1_high", *OBJECT_SCORES, "images"]))
+            ]
+            classes = classes[["dice", "images"]].rename(columns={"dice": "object_f1"})
         return experts.set_axis(pd.Index(names, name="expert")), classes, lead
 
 

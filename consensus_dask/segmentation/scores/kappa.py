@@ -8,11 +8,13 @@ Krippendorff, "Content analysis: an introduction to its methodology", 1980.
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from consensus_dask.core.grouping import group_sums
-from consensus_dask.core.types import Floats
+from consensus_dask.core.types import Floats, Ints
 from consensus_dask.model.classes import ClassVotes
 
 
@@ -20,20 +22,28 @@ class Ratings:
     """For each class's value, four sums over pixels from which κ and α follow. Those of many images can be added."""
 
     def __init__(self) -> None:
-        self._sums = dict[int, Floats]()
+        self._sums = dict[Any, Floats]()
 
     @classmethod
     def of(cls, votes: ClassVotes) -> Ratings:
         """Count the ratings of one image."""
         n_raters = votes.count_marks(votes.labels)[0][votes.candidate_atom]
+        sizes = votes.atoms.sizes[votes.candidate_atom]
+        return cls.from_counts(votes.values.tolist(), votes.candidate_class, votes.candidate_votes, n_raters, sizes)
+
+    @classmethod
+    def from_counts(
+        cls, classes: Sequence[Any], label: Ints, n_alike: Floats, n_raters: Ints, sizes: Floats
+    ) -> Ratings:
+        """Sum rows that each say: `n_alike` of the `n_raters` gave so many items (`sizes`) the class `classes[label]`."""
         is_rated = n_raters > 1
-        n_raters, n_alike = n_raters[is_rated], votes.candidate_votes[is_rated]
-        ratings = n_alike * votes.atoms.sizes[votes.candidate_atom[is_rated]]
+        n_raters, n_alike = n_raters[is_rated], n_alike[is_rated]
+        ratings = n_alike * sizes[is_rated]
         confirmed = ratings * (n_alike - 1) / (n_raters - 1)  # by another rater of the pixel, drawn at random
         terms = ratings, confirmed, ratings / n_raters, confirmed / n_raters
-        sums = np.column_stack([group_sums(votes.candidate_class[is_rated], term, votes.n_classes) for term in terms])
+        sums = np.column_stack([group_sums(label[is_rated], term, len(classes)) for term in terms])
         counted = cls()
-        counted._sums = dict(zip(votes.values.tolist(), sums, strict=True))
+        counted._sums = {name: row for name, row in zip(classes, sums, strict=True) if row.any()}
         return counted
 
     def add(self, other: Ratings) -> None:

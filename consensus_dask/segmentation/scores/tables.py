@@ -28,12 +28,20 @@ class CountSums:
         prefix = (image,) * len(self._levels)
         for pair, shared, total in zip(combinations(experts, 2), counts.shared, counts.total, strict=True):
             if total is not None:
-                sums = self._pairs[prefix + pair]
-                sums[0] += shared
-                sums[1] += total
-                sums[2] += 1
+                self.add_pair(prefix + pair, shared, total, 1)
         for expert, true, given, pixels in counts.confusions:
-            self._confusions[(*prefix, experts[expert], true, given)] += pixels
+            self.add_confusion((*prefix, experts[expert], true, given), pixels)
+
+    def add_pair(self, key: Key, shared: float, total: float, n_images: float) -> None:
+        """Add to the counts of two experts. Their names are the `key`, after the image's if counts are by image."""
+        sums = self._pairs[key]
+        sums[0] += shared
+        sums[1] += total
+        sums[2] += n_images
+
+    def add_confusion(self, key: Key, amount: float) -> None:
+        """Add to a confusion, whose `key` ends with the expert, the class of the others' vote and the class given."""
+        self._confusions[key] += amount
 
     def pairs(self) -> pd.DataFrame:
         """Return a row for each two experts who met: their `agreement`, and the `images` and `pixels` behind it."""

@@ -1,0 +1,107 @@
+"""YOLO's text: a line for each of one expert's objects on one image, in shares of the image's sides.
+
+A line has the number of a class, and then a box's centre and size, or a polygon's vertices, and perhaps a confidence.
+The names of the classes are in another file, in the same folder or up to two above it.
+"""
+
+import numpy as np
+import yaml
+
+from consensus_dask.errors import InputError
+from consensus_dask.io import files
+from consensus_dask.io.shapes.output import ShapeOutput
+from consensus_dask.io.shapes.source import RELATIVE_SIDE, FileBuilder
+from consensus_dask.io.shapes.vocabulary import Vocabulary
+from consensus_dask.objects.builder import SKELETONS
+from consensus_dask.objects.polygons import as_one_ring
+from consensus_dask.objects.shapes import Form, class_key
+from consensus_dask.options.formats import YOLO_NAMES
+
+NAME_FILES = ("data.yaml", "dataset.yaml", YOLO_NAMES, "obj.names")
+FOLDERS_SEARCHED = 3  # as from labels/train up to the data set's own
+MAX_SHARE = 2  # of an image's side; a coordinate beyond it must be in pixels
+
+
+def read(content: bytes, file: FileBuilder) -> None:
+    """Enter each line of a file. Without names, a class is called by its number."""
+    folder = file.url.rpartition("/")[0]
+    if folder not in file.memo:
+        file.memo[folder] = _find_names(folder)
+    names, has_keypoints = file.memo[folder]
+    for number, name in names.items():
+        file.declare(name, number)
+    reading = file.reading(file.image(is_relative=True))
+    for place, line in enumerate(content.decode("utf-8-sig").splitlines(), 1):
+        if not line.strip():
+            continue
+        try:
+            number, *shares = map(float, line.split())
+        except ValueError:
+            raise InputError(f"line {place} is not YOLO's numbers, with a point for decimals: {line[:40]!r}") from None
+        if has_keypoints and len(shares) > 4:
+            file.leave_out(reading, SKELETONS)
+        values = np.array(shares[: 4 if has_keypoints else len(shares) // 2 * 2])
+        if len(values) < 4 or not (abs(values) < MAX_SHARE).all() or number % 1 or number < 0:
+            raise InputError(f"line {place} is not a class's number and then shares of the image, from 0 to 1")
+        if names and number not in names:
+            raise InputError(f"line {place} has the class {number:g}, but only {len(names)} classes have names")
+        name = names.get(number, str(int(number)))
+        file.declare(name, int(number))
+        tag, points = file.tag(reading, name), RELATIVE_SIDE * values.reshape(-1, 2)
+        if len(points) == 2:
+            file.box(tag, *points[0] - points[1] / 2, *points[0] + points[1] / 2)
+        elif len(points) == 4:
+            file.quadrilateral(tag, points)
+        else:
+            file.rings(tag, [points])
+
+
+def _find_names(folder: str) -> tuple[dict[int, str], bool]:
+    """Return the names of the classes for the files in a folder, and whether their lines have keypoints."""
+    for _ in range(FOLDERS_SEARCHED):
+        for name in NAME_FILES:
+            if (content := files.read_if_there(url := f"{folder}/{name}")) is not None:
+                with files.reading(url):
+                    text = content.decode("utf-8-sig")
+                    # This loader makes only text, so that a class called `no` is not read as False.
+                    about = (
+                        yaml.load(text, yaml.BaseLoader)
+                        if name.endswith(".yaml")
+                        else {"names": text.rstrip().splitlines()}
+                    )
+                    pairs = about["names"].items() if isinstance(about["names"], dict) else enumerate(about["names"])
+                    return {int(number): each.strip() or str(number) for number, each in pairs}, "kpt_shape" in about
+        folder = folder.rpartition("/")[0]
+        if folder.endswith(":/"):  # above a bucket
+            break
+    return {}, False
+
+
+def write(output: ShapeOutput) -> bytes:
+    """Return the lines of one image. If any object is no upright box, all are polygons, since trainers take no mix."""
+    [(image, items)], numbers, lines = output.by_image(), _numbers(output.vocabulary), []
+    size = np.array(image.size or (RELATIVE_SIDE, RELATIVE_SIDE))
+    are_boxes = all(item.form == Form.BOX for item in items)
+    for item in items:
+        low, high = output.shapes.bounds[item.row].reshape(2, 2)
+        points = np.array([(low + high) / 2, high - low]) if are_boxes else as_one_ring(item.rings())
+        lines.append(
+            " ".join([str(numbers[class_key(item.name)]), *map("{:.6f}".format, (points / size).ravel())]) + "\n"
+        )
+    return "".join(lines).encode()
+
+
+def companions(vocabulary: Vocabulary) -> dict[str, bytes]:
+    """Return the list of the classes' names, in which a line's place is its number."""
+    names = {number: " ".join(vocabulary.classes[key].name.split()) for key, number in _numbers(vocabulary).items()}
+    lines = (names.get(number, str(number)) + "\n" for number in range(max(names, default=-1) + 1))
+    return {f"masks/{YOLO_NAMES}": "".join(lines).encode(errors="replace")}
+
+
+def _numbers(vocabulary: Vocabulary) -> dict[str, int]:
+    """Return each class's number: as in the input if that was YOLO, and otherwise its place from 0."""
+    return (
+        vocabulary.numbers()
+        if "yolo" in vocabulary.settings
+        else {key: at for at, key in enumerate(vocabulary.classes)}
+    )

@@ -1,0 +1,113 @@
+"""Annotations as COCO has them, to and from shapes. Both `fuse_objects` and COCO's files use them."""
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from itertools import chain, compress
+
+import numpy as np
+from pycocotools import mask as rle
+
+from consensus_dask.errors import InputError
+from consensus_dask.objects.builder import SKELETONS, ShapeBuilder
+from consensus_dask.objects.items import SUPPORT, Entry, Item
+from consensus_dask.objects.pixels import MAX_PIXELS, Size, decode_run_lengths, run_lengths_of, trace_run_lengths
+from consensus_dask.objects.polygons import Fill, as_one_ring
+from consensus_dask.objects.shapes import Form
+
+RATER_FIELDS = ("rater_id", "rater", "annotator_id", "annotator", "expert")
+NOT_ATTRIBUTES = frozenset([*RATER_FIELDS, *SUPPORT, "rotation"])
+
+
+def enter_annotations(
+    shapes: ShapeBuilder, annotations: list[Entry], readings: list[int], names: Sequence[Hashable]
+) -> dict[int, str]:
+    """Enter COCO's annotations, each with its reading and its class. Return what is wrong with any reading."""
+    others: Sequence[int] = range(len(annotations))
+    is_plain = [
+        "bbox" in each
+        and not (each.get("segmentation") or each.get("iscrowd") or "attributes" in each or "keypoints" in each)
+        for each in annotations
+    ]
+    with suppress(ValueError, TypeError):  # then the boxes are entered one by one, which finds the bad ones
+        given = [each["bbox"] for each in compress(annotations, is_plain)]
+        boxes = np.fromiter(chain.from_iterable(given), float).reshape(-1, 4)
+        if set(map(len, given)) == {4} and np.count_nonzero(boxes[:, 2] + abs(boxes[:, 3])) == len(boxes):  # no points
+            boxes[:, 2:] += boxes[:, :2]
+            labels = {name: shapes.label_of(name) for name in dict.fromkeys(names)}
+            shapes.boxes(
+                list(compress(readings, is_plain)), list(map(labels.__getitem__, compress(names, is_plain))), boxes
+            )
+            others = [] if len(boxes) == len(is_plain) else [at for at in others if not is_plain[at]]
+    problems = {}
+    for at in others:
+        try:
+            _enter_annotation(shapes, annotations[at], readings[at], names[at])
+        except (ValueError, TypeError, KeyError, OverflowError) as error:
+            problems[readings[at]] = f"annotation {annotations[at].get('id', at)} can't be read: {error}"
+    return problems
+
+
+def _enter_annotation(shapes: ShapeBuilder, entry: Entry, reading: int, name: Hashable) -> None:
+    """Enter one annotation: as its outline if it has one, and otherwise as a point or a box."""
+    given = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}
+    attributes = {key: value for key, value in given.items() if key not in NOT_ATTRIBUTES}
+    if int(entry.get("iscrowd") or 0):
+        attributes["iscrowd"] = 1
+    if attributes.get("occluded") is False:  # which CVAT gives every shape
+        del attributes["occluded"]
+    tag, outline, keypoints = (
+        shapes.tag(reading, name, attributes),
+        entry.get("segmentation"),
+        entry.get("keypoints") or [],
+    )
+    if len(keypoints) > 3:
+        shapes.leave_out(reading, SKELETONS)
+    if isinstance(outline, dict):
+        counts, (height, width) = outline["counts"], outline["size"]
+        lengths = decode_run_lengths(counts) if isinstance(counts, str | bytes) else np.array(counts, np.int64)
+        shapes.rings(tag, trace_run_lengths(lengths, (int(width), int(height))), form=Form.MASK)
+        shapes.mask_sizes.add((reading, (int(width), int(height))))
+    elif outline and any(map(np.size, outline)):
+        shapes.rings(tag, outline if np.ndim(outline[0]) else [outline], Fill.UNION)
+    elif len(keypoints) == 3:
+        shapes.point(tag, *map(float, keypoints[:2]))
+    elif len(box := entry.get("bbox", ())) != 4:
+        if not keypoints:
+            raise InputError("it has no segmentation, and no bbox [x, y, width, height]")
+    else:
+        x, y, width, height = map(float, box)
+        if width or height:
+            shapes.turned_box(tag, (x, y, x + width, y + height), float(given.get("rotation") or 0))
+        else:
+            shapes.point(tag, x, y)
+
+
+def as_annotation(item: Item, size: Size) -> Entry:
+    """Return an object's annotation, but for its ids.
+
+    A mask, a crowd and an outline with holes are run-length encoded.
+    """
+    attributes, bounds = dict(item.attributes), item.bounds
+    entry: Entry = {"segmentation": [], "area": item.area, "iscrowd": attributes.pop("iscrowd", 0)}
+    if item.form == Form.POINT:
+        entry |= {"keypoints": [*bounds[:2], 2], "num_keypoints": 1}
+    elif item.form == Form.ROTATED_BOX:  # as CVAT writes and reads it
+        bounds, attributes["rotation"] = item.upright_box()
+    elif item.form > Form.BOX:
+        entry |= _outline(item, size, entry["iscrowd"])
+    left, top, right, bottom = bounds
+    entry["bbox"] = [left, top, round(right - left, 2), round(bottom - top, 2)]
+    return entry | item.support | {"attributes": attributes} if attributes else entry | item.support
+
+
+def _outline(item: Item, size: Size, is_crowd: bool) -> Entry:
+    """Return the `segmentation` of a mask or a polygon, and its `area` if that is then a count of pixels."""
+    width, height = size
+    can_be_runs = width * height <= MAX_PIXELS
+    if not (can_be_runs and (item.form == Form.MASK or is_crowd)):
+        polygons = item.polygons()
+        if not can_be_runs or all(len(rings) == 1 for rings in polygons):
+            return {"segmentation": [as_one_ring(rings).ravel().tolist() for rings in polygons]}
+    lengths = run_lengths_of(item.rings(), size)
+    counts = rle.frPyObjects({"size": (height, width), "counts": lengths.tolist()}, height, width)["counts"]
+    return {"segmentation": {"size": [height, width], "counts": counts.decode()}, "area": int(lengths[1::2].sum())}

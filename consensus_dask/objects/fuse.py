@@ -1,0 +1,96 @@
+"""Fusing the readings of some images: match the shapes, keep what the quorum drew, and merge each object's drawings."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from consensus_dask.core.types import Floats, Ints
+from consensus_dask.model.agreement import votes_needed
+from consensus_dask.objects.boxes import merge_boxes, precision_weights
+from consensus_dask.objects.drawings import Slots, fill_slots
+from consensus_dask.objects.matching import match_shapes
+from consensus_dask.objects.members import ClassVote, Members, summed_inner_iou, vote_on_attributes, vote_on_classes
+from consensus_dask.objects.merging import merge_shapes
+from consensus_dask.objects.overlaps import Overlaps, find_overlaps
+from consensus_dask.objects.shapes import Form, Readings, starts
+from consensus_dask.objects.table import FusedObjects
+from consensus_dask.options import Options
+
+NEVER = 2**62  # the votes that an object needs if a correction lacks it
+
+
+class Fused(NamedTuple):
+    """The objects of some images, and what the experts' scores need besides.
+
+    `readings` has the shapes in the order that `overlaps`, `object_of` and `slots` refer to. `gap` is each image's.
+    """
+
+    objects: FusedObjects
+    gap: Floats
+    readings: Readings
+    overlaps: Overlaps
+    object_of: Ints
+    slots: Slots
+    classes: ClassVote
+
+
+def fuse_readings(readings: Readings, options: Options) -> Fused:
+    """Return every object that anyone drew. Where an image has a correction, the objects that are kept are its own."""
+    readings = _in_fixed_order(readings, keeps_points=options.radius is not None)
+    shapes = readings.shapes
+    overlaps = find_overlaps(readings, options.radius)
+    matching = match_shapes(readings, overlaps, options.time_limit)
+
+    n_experts = np.bincount(readings.image[~readings.is_correction], minlength=readings.n_images)
+    every, object_of, image = _number_objects(shapes.bounds, readings.image[readings.reading], matching.object)
+    n_drawings, summed_iou = np.bincount(object_of), summed_inner_iou(overlaps, object_of)
+    needed = ((n_experts + 1) // 2 if options.quorum is None else votes_needed(options.quorum, n_experts))[image]
+    voters = every
+    if np.count_nonzero(readings.is_correction):
+        is_final = readings.is_correction[readings.reading]
+        needed[np.isin(image, readings.image[readings.is_correction])] = NEVER
+        needed[object_of[is_final]], voters = 0, every.preferring(is_final)
+
+    weights = precision_weights(readings.reading, summed_iou, every, n_drawings >= needed)
+    classes = vote_on_classes(shapes, voters)
+    bounds = merge_boxes(shapes.bounds, weights, voters)
+    slots = fill_slots(readings, n_experts, object_of, every, image, bounds, classes.label, n_drawings >= needed)
+    # A merger or a piece is a vote that an object is there, but does not say where it ends.
+    kept, whole = slots.n_votes >= needed, voters
+    if np.count_nonzero(is_partial := slots.is_merger | slots.is_piece):
+        whole = voters.preferring(~is_partial)
+        bounds = merge_boxes(shapes.bounds, weights, whole)
+    merged = merge_shapes(shapes, whole, bounds, weights, summed_iou)
+    attribute, attributes = vote_on_attributes(shapes, voters)
+    objects = FusedObjects(
+        shapes=merged._replace(label=classes.label, classes=shapes.classes, attribute=attribute, attributes=attributes),
+        image=image,
+        kept=kept,
+        is_tied=classes.is_tied,
+        iou=np.bincount(object_of, summed_iou) / np.where(n_drawings > 1, n_drawings * (n_drawings - 1), np.nan),
+        drawing=slots.drawing,
+        given=slots.given,
+        n_experts=n_experts,
+    )
+    return Fused(objects, matching.gap, readings, overlaps, object_of, slots, classes)
+
+
+def _in_fixed_order(readings: Readings, keeps_points: bool) -> Readings:
+    """Sort each image's shapes by their hashes, so that the input's order does not even settle a tie."""
+    order = np.lexsort((readings.shapes.hashes(decimals=6), readings.image[readings.reading]))
+    if not keeps_points and np.count_nonzero(readings.shapes.form) < len(order):  # but a correction is final
+        order = order[((readings.shapes.form != Form.POINT) | readings.is_correction[readings.reading])[order]]
+    return readings.take_shapes(order)
+
+
+def _number_objects(bounds: Floats, image: Ints, group: Ints) -> tuple[Members, Ints, Ints]:
+    """Return the objects' drawings, each shape's object, and each object's image. `image` and `group` are the shapes'.
+
+    Objects are numbered by image, those that most experts drew first, and then from the top of the image down.
+    """
+    n_drawings = np.bincount(group)
+    own_image = np.empty(len(n_drawings), np.int64)
+    own_image[group] = image
+    order = np.lexsort((np.bincount(group, bounds[:, 0]), np.bincount(group, bounds[:, 1]), -n_drawings, own_image))
+    object_of = order.argsort()[group]
+    return Members(object_of.argsort(kind="stable"), starts(n_drawings[order])), object_of, own_image[order]
