@@ -8,7 +8,7 @@ from graphs import solver
 from huge import huge
 from masks import bsds, classes, corpus, objects
 from scale import scale, workers
-from shapes import boxes, slide
+from shapes import boxes, matching, outlines, slide
 from sweep import commands, functions
 from tables import features, large, pools, speed, table1
 
@@ -16,7 +16,10 @@ MASKS, TABLES = (
     (bsds, objects, crowd, classes, scores, solver, corpus, huge, scale, workers),
     (table1, pools, features, speed, large),
 )
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (*MASKS, slide, boxes, *TABLES, functions, commands)}
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (*MASKS, matching, outlines, slide, boxes, *TABLES, functions, commands)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import zarr
+from drawn import team, write_coco
 from helpers import cells, invoke, noisy_members, save, three_gaussians
 
 import consensus_dask as cd
@@ -34,6 +35,8 @@ def users_files(tmp_path, monkeypatch):
     save(tmp_path / "photos/field00.jpg", cells()[0])
     for expert, mask in enumerate(cells()):
         zarr.create_array(f"slide/{expert}.zarr", data=mask)
+    for expert, boxes in team(0).items():
+        write_coco(tmp_path / f"coco/{expert}.json", {"street.jpg": boxes})
     points = three_gaussians(0)[0]
     members = pd.DataFrame(noisy_members(np.arange(len(points)) % 12, 5)).add_prefix("leiden").rename(index=str)
     for name, table in {"labels": members, "runs": members, "features": pd.DataFrame(points).add_prefix("x")}.items():
@@ -56,7 +59,7 @@ def test_the_commands_and_the_code_on_a_store():
         ran = invoke(*line[1:], *["--overwrite"] * (line[1] == "export"))
         assert ran.exit_code == 0, (line, ran.output)
     exec(blocks("docs/store.md", "python"), names := {})
-    assert len(lines) > 10 and names["labels"].shape == (192, 192)
+    assert len(lines) > 10 and names["labels"].shape == (192, 192) and names["boxes"].shape[1] == 4
 
 
 @pytest.mark.parametrize(
@@ -65,6 +68,11 @@ def test_the_commands_and_the_code_on_a_store():
 def test_a_pages_code_gives_what_it_says(page, name, labels):
     exec(code := blocks(page, "python"), names := {})
     assert names[name].labels.tolist() == labels and f"# {labels}" in code
+
+
+def test_the_page_on_objects_runs():
+    exec(blocks("docs/objects.md", "python"), names := {})
+    assert [each["category_id"] for each in names["result"].annotations] == ["cat"]
 
 
 def test_the_page_on_clusterings_runs():

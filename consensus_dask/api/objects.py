@@ -7,15 +7,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec import ValidationError, convert
 
 from consensus_dask.core.words import count, counted
 from consensus_dask.errors import InputError
-from consensus_dask.objects.annotations import enter_annotations
+from consensus_dask.objects.annotations import Annotation, enter_annotations
 from consensus_dask.objects.builder import NO_RADIUS, ShapeBuilder
 from consensus_dask.objects.fuse import fuse_readings
 from consensus_dask.objects.fusion import ObjectFusion
 from consensus_dask.objects.scores import score_readings
-from consensus_dask.objects.shapes import Form, Readings
+from consensus_dask.objects.shapes import Readings
 from consensus_dask.options import Options
 from consensus_dask.options.checks import checked_radius, checked_time_limit
 from consensus_dask.options.quorum import Quorum, checked_quorum
@@ -82,7 +83,7 @@ def fuse_objects(
     annotations = [entry for drawn in by_expert.values() for entry in drawn]
     reading = [number for number, drawn in enumerate(by_expert.values()) for _ in drawn]
     problems = enter_annotations(
-        builder, annotations, reading, [each.get("category") or each.get("category_id") for each in annotations]
+        builder, annotations, reading, [each.category or each.category_id for each in annotations]
     )
     built = builder.finish()
     for number, problem in (problems | built.problems).items():
@@ -91,7 +92,7 @@ def fuse_objects(
     left_out = Counter[str]()
     for (_, what), number in built.left_out.items():
         left_out[what] += number
-    if radius is None and (n_points := int(np.count_nonzero(built.shapes.form == Form.POINT))):
+    if radius is None and (n_points := built.shapes.n_points):
         if n_points == built.shapes.count:
             raise InputError("there are only points: give the radius within which two are of one object, in pixels")
         left_out[NO_RADIUS] = n_points
@@ -105,18 +106,15 @@ def fuse_objects(
     return ObjectFusion(fused.objects, experts, partial(score_readings, fused), size, float(fused.gap[0]))
 
 
-def _by_expert(objects: Any) -> dict[Hashable, list[dict[str, Any]]]:
+def _by_expert(objects: Any) -> dict[Hashable, list[Annotation]]:
     """Return each expert's list of annotations, or raise if the input is anything else."""
     advice = "give a list of annotations for each expert, as in {'ann': [{'bbox': [x, y, width, height]}]}"
     if isinstance(objects, str | bytes) or not isinstance(objects, Iterable):
         raise InputError(f"{advice}; for files, use fuse_corpus")
-    by_expert, types = {}, set[type]()
-    for expert, drawn in objects.items() if isinstance(objects, Mapping) else enumerate(objects):
-        by_expert[expert] = list(drawn) if hasattr(drawn, "__iter__") else [drawn]
-        types.update(map(type, by_expert[expert]))
-    for kind in types - {dict}:
-        if not issubclass(kind, Mapping):
-            raise InputError(f"{advice}, where each is a dict and not of the type {kind.__name__}")
+    by_expert = dict(objects if isinstance(objects, Mapping) else enumerate(objects))
     if not 0 < len(by_expert) <= MAX_EXPERTS:
         raise InputError(f"there must be 1 to {MAX_EXPERTS:,} experts, not {len(by_expert):,}")
-    return by_expert
+    try:
+        return dict(zip(by_expert, convert(list(map(list, by_expert.values())), list[list[Annotation]]), strict=True))
+    except (TypeError, ValidationError) as error:
+        raise InputError(f"{advice} ({error})") from None

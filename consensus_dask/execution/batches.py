@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -27,14 +28,18 @@ class WorkerDied:
 
 
 def in_batches[Item, Outcome](
-    function: Callable[[Item], Outcome], items: Sequence[Item]
+    function: Callable[[Item], Outcome], items: Sequence[Item], n_threads: int = 1
 ) -> Iterator[tuple[Item, Outcome | WorkerDied]]:
     """Run `function` on each item, in batches on the Dask workers, and yield `(item, result)` as they finish.
 
     An item that keeps killing its worker gets a `WorkerDied` as its result. Without a Dask client, the items run in
-    this process, in order.
+    this process, in order, and in `n_threads`.
     """
     client = current_client()
+    if client is None and min(n_threads, len(items)) > 1:
+        with ThreadPoolExecutor(n_threads) as pool:
+            yield from zip(items, pool.map(function, items, buffersize=n_threads), strict=True)
+        return
     if client is None:
         yield from ((item, function(item)) for item in items)
         return

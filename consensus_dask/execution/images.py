@@ -71,14 +71,14 @@ def sample_of_files(images: Sequence[HasInputs]) -> list[str]:
 
 
 def for_each_image[Item: HasInputs, Outcome](
-    work: Callable[[Item], Outcome], images: Sequence[Item], progress: Progress | None = None
+    work: Callable[[Item], Outcome], images: Sequence[Item], progress: Progress | None = None, n_threads: int = 1
 ) -> Iterator[tuple[Item, Outcome | Failure]]:
     """Run `work` on each image, on the Dask workers if there are any, and yield `(image, result)` as they finish.
 
     If one image fails, its result is a `Failure` and the others go on. An error of the storage is raised. `progress` is
-    called after each image with the number done and the total.
+    called after each image with the number done and the total. Without workers, this process uses `n_threads`.
     """
-    for done, (image, outcome) in enumerate(in_batches(partial(_attempt, work), images), 1):
+    for done, (image, outcome) in enumerate(in_batches(partial(_attempt, work), images, n_threads), 1):
         if isinstance(outcome, NeedsTiles):
             outcome = _attempt(work, image)
         if isinstance(outcome, WorkerDied | NeedsTiles):

@@ -1,12 +1,12 @@
 """Zarr arrays at a path or URL. Every array that the package writes goes through `write_arrays`.
 
-Zarr encodes and decodes the chunks in memory, and the files pass through this module. That gives each file a checksum
-as it is written, and lets a reader check it, where Zarr alone would read a lost chunk as zeros.
+Chunks are encoded and decoded in memory, and the files pass through this module. That gives each file a checksum as it
+is written, and lets a reader check it, where Zarr alone would read a lost chunk as zeros. A chunk of numbers is just
+their bytes through Zstandard, which is called directly, since Zarr spends 2 ms on any array, however small.
 """
 
 import json
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -15,6 +15,7 @@ from uuid import uuid4
 
 import numpy as np
 import zarr
+from numcodecs import Zstd
 from zarr.codecs import ZstdCodec
 from zarr.core.buffer.cpu import Buffer
 from zarr.storage import MemoryStore, StorePath
@@ -25,6 +26,7 @@ from consensus_dask.io.stamps import Checksums, checksum
 from consensus_dask.io.urls import storage_options
 
 METADATA = "zarr.json"
+NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 ZSTD_LEVEL = 1  # the quickest; label images shrink well at any level
 
 
@@ -70,15 +72,57 @@ def write_arrays(folder: str, arrays: Mapping[str, NewArray]) -> Checksums:
     return dict(sorted(checksums.items()))
 
 
+class Layout(NamedTuple):
+    """How an array is stored. `numbers` is the type of its elements if its chunks are as `write_arrays` has numbers."""
+
+    shape: Shape
+    chunks: Shape
+    numbers: np.dtype | None
+
+    def chunks_in(self, region: tuple[slice, ...]) -> Iterator[tuple[str, tuple[slice, ...], tuple[slice, ...]]]:
+        """Yield each chunk that a region touches: its path, and their overlap within the chunk and within the
+        region.
+        """
+        by_axis = []
+        for part, size, side in zip(region, self.shape, self.chunks, strict=True):
+            first, stop, _ = part.indices(size)
+            spans = [
+                (at, max(first, at * side), min(stop, (at + 1) * side)) for at in range(first // side, -(-stop // side))
+            ]
+            by_axis.append(
+                [(f"/{at}", slice(a - at * side, b - at * side), slice(a - first, b - first)) for at, a, b in spans]
+            )
+        for places in product(*by_axis):
+            indices, in_chunk, in_region = zip(*places, strict=True)
+            yield "c" + "".join(indices), in_chunk, in_region
+
+
 @lru_cache(256)
+def _layout(metadata: bytes) -> Layout:
+    """Return the layout that the content of an array's `zarr.json` describes."""
+    about = json.loads(metadata)
+    shape, chunks = tuple(about["shape"]), tuple(about["chunk_grid"]["configuration"]["chunk_shape"])
+    is_plain = [codec["name"] for codec in about["codecs"]] == ["bytes", "zstd"] and about["data_type"] in NUMBER_TYPES
+    return Layout(shape, chunks, np.dtype(about["data_type"]).newbyteorder("<") if is_plain else None)
+
+
 def _metadata(shape: Shape, dtype: np.dtype, chunks: Shape, axes: tuple[str, ...] | None) -> bytes:
     """Return the content of `zarr.json` for a new Zstandard-compressed array. `axes` names its dimensions."""
+    grid = {"name": "regular", "configuration": {"chunk_shape": list(map(int, chunks))}}
+    return json.dumps(
+        _metadata_like(len(shape), dtype, axes) | {"shape": list(map(int, shape)), "chunk_grid": grid}, indent=2
+    ).encode()
+
+
+@lru_cache(256)
+def _metadata_like(n_axes: int, dtype: np.dtype, axes: tuple[str, ...] | None) -> dict[str, Any]:
+    """Return the metadata that Zarr gives an array of one element."""
     memory: dict[str, Any] = {}
     compressor = ZstdCodec(level=ZSTD_LEVEL)
     zarr.create_array(
-        memory, shape=shape, dtype=dtype, chunks=chunks, compressors=compressor, dimension_names=axes, zarr_format=3
+        memory, shape=(1,) * n_axes, dtype=dtype, compressors=compressor, dimension_names=axes, zarr_format=3
     )
-    return bytes(memory[METADATA].to_bytes())
+    return dict(json.loads(memory[METADATA].to_bytes()))
 
 
 @lru_cache(256)
@@ -103,9 +147,16 @@ def _encode_chunks(prefix: str, metadata: bytes, corner: Shape, block: Array) ->
     `metadata` is the array's `zarr.json`, and `corner` is the index of the block's first element in the array. `prefix`
     is put before each path.
     """
-    chunks: dict[str, Any] = {}
-    _in_memory(metadata, chunks)[tuple(slice(at, at + n) for at, n in zip(corner, block.shape, strict=True))] = block
-    return {prefix + key: chunk.to_bytes() for key, chunk in chunks.items()}
+    layout, chunks = _layout(metadata), dict[str, Any]()
+    region = tuple(slice(at, at + n) for at, n in zip(corner, block.shape, strict=True))
+    if layout.numbers is None:
+        _in_memory(metadata, chunks)[region] = block
+        return {prefix + key: chunk.to_bytes() for key, chunk in chunks.items()}
+    for key, in_chunk, in_block in layout.chunks_in(region):
+        chunk = np.zeros(layout.chunks, layout.numbers)
+        chunk[in_chunk] = block[in_block]
+        chunks[prefix + key] = bytes(Zstd(ZSTD_LEVEL).encode(chunk))
+    return chunks
 
 
 def _write(folder: str, contents: Mapping[str, bytes]) -> Checksums:
@@ -157,25 +208,31 @@ class StoredArray:
     @property
     def shape(self) -> Shape:
         """The shape of the array."""
-        return tuple(_parse_metadata(self.metadata).shape)
+        return _layout(self.metadata).shape
 
     @property
     def chunks(self) -> Shape:
         """The shape of one stored chunk."""
-        return tuple(_parse_metadata(self.metadata).chunks)
+        return _layout(self.metadata).chunks
 
     def chunk_keys(self, region: tuple[slice, ...] = ()) -> list[str]:
         """Return the paths, within the array, of the chunk files that the slices `region` touch; by default all."""
-        parts = region or (slice(None),) * len(self.shape)
-        bounds = [part.indices(size)[:2] for part, size in zip(parts, self.shape, strict=True)]
-        spans = [range(a // side, math.ceil(b / side)) for (a, b), side in zip(bounds, self.chunks, strict=True)]
-        return list(map(_parse_metadata(self.metadata).encode_chunk_key, product(*spans)))
+        return [key for key, _, _ in _layout(self.metadata).chunks_in(region or (slice(None),) * len(self.shape))]
 
     def __getitem__(self, region: tuple[slice, ...]) -> Array:
-        keys = self.chunk_keys(region)
-        contents = self.read([f"{self.name}/{key}" for key in keys])
-        chunks = {key: Buffer.from_bytes(each) for key, each in zip(keys, contents, strict=True) if each is not None}
-        return np.asarray(_in_memory(self.metadata, chunks)[region])
+        layout = _layout(self.metadata)
+        places = list(layout.chunks_in(region))
+        contents = zip(places, self.read([f"{self.name}/{key}" for key, _, _ in places]), strict=True)
+        found = [(place, content) for place, content in contents if content is not None]
+        if layout.numbers is None:
+            chunks = {key: Buffer.from_bytes(content) for (key, _, _), content in found}
+            return np.asarray(_in_memory(self.metadata, chunks)[region])
+        values = np.zeros(
+            [len(range(size)[part]) for part, size in zip(region, layout.shape, strict=True)], layout.numbers
+        )
+        for (_, in_chunk, in_region), content in found:
+            values[in_region] = np.frombuffer(Zstd().decode(content), layout.numbers).reshape(layout.chunks)[in_chunk]
+        return values
 
     def in_memory(self) -> Array:
         """Read the whole array."""

@@ -3,8 +3,11 @@
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from itertools import chain, compress
+from typing import Any
 
 import numpy as np
+from msgspec import Raw, Struct
+from msgspec.json import decode
 from pycocotools import mask as rle
 
 from consensus_dask.errors import InputError
@@ -18,18 +21,29 @@ RATER_FIELDS = ("rater_id", "rater", "annotator_id", "annotator", "expert")
 NOT_ATTRIBUTES = frozenset([*RATER_FIELDS, *SUPPORT, "rotation"])
 
 
+class Annotation(Struct, gc=False):
+    """The fields of an annotation that are used. They are checked as it is entered, so that a bad one fails alone."""
+
+    id: Any = None
+    category: Any = None
+    category_id: Any = None
+    bbox: Any = None
+    segmentation: Any = None
+    keypoints: Any = None
+    iscrowd: Any = None
+    attributes: Any = None
+
+
 def enter_annotations(
-    shapes: ShapeBuilder, annotations: list[Entry], readings: list[int], names: Sequence[Hashable]
+    shapes: ShapeBuilder, annotations: Sequence[Annotation], readings: list[int], names: Sequence[Hashable]
 ) -> dict[int, str]:
     """Enter COCO's annotations, each with its reading and its class. Return what is wrong with any reading."""
     others: Sequence[int] = range(len(annotations))
     is_plain = [
-        "bbox" in each
-        and not (each.get("segmentation") or each.get("iscrowd") or "attributes" in each or "keypoints" in each)
-        for each in annotations
+        not (each.segmentation or each.iscrowd or each.attributes) and each.keypoints is None for each in annotations
     ]
     with suppress(ValueError, TypeError):  # then the boxes are entered one by one, which finds the bad ones
-        given = [each["bbox"] for each in compress(annotations, is_plain)]
+        given = [each.bbox for each in compress(annotations, is_plain)]
         boxes = np.fromiter(chain.from_iterable(given), float).reshape(-1, 4)
         if set(map(len, given)) == {4} and np.count_nonzero(boxes[:, 2] + abs(boxes[:, 3])) == len(boxes):  # no points
             boxes[:, 2:] += boxes[:, :2]
@@ -43,23 +57,20 @@ def enter_annotations(
         try:
             _enter_annotation(shapes, annotations[at], readings[at], names[at])
         except (ValueError, TypeError, KeyError, OverflowError) as error:
-            problems[readings[at]] = f"annotation {annotations[at].get('id', at)} can't be read: {error}"
+            problems[readings[at]] = f"annotation {annotations[at].id or at} can't be read: {error}"
     return problems
 
 
-def _enter_annotation(shapes: ShapeBuilder, entry: Entry, reading: int, name: Hashable) -> None:
+def _enter_annotation(shapes: ShapeBuilder, entry: Annotation, reading: int, name: Hashable) -> None:
     """Enter one annotation: as its outline if it has one, and otherwise as a point or a box."""
-    given = entry["attributes"] if isinstance(entry.get("attributes"), dict) else {}
+    given = entry.attributes if isinstance(entry.attributes, dict) else {}
     attributes = {key: value for key, value in given.items() if key not in NOT_ATTRIBUTES}
-    if int(entry.get("iscrowd") or 0):
+    if int(entry.iscrowd or 0):
         attributes["iscrowd"] = 1
     if attributes.get("occluded") is False:  # which CVAT gives every shape
         del attributes["occluded"]
-    tag, outline, keypoints = (
-        shapes.tag(reading, name, attributes),
-        entry.get("segmentation"),
-        entry.get("keypoints") or [],
-    )
+    tag, keypoints = shapes.tag(reading, name, attributes), [] if entry.keypoints is None else list(entry.keypoints)
+    outline = decode(entry.segmentation or b"null") if isinstance(entry.segmentation, Raw) else entry.segmentation
     if len(keypoints) > 3:
         shapes.leave_out(reading, SKELETONS)
     if isinstance(outline, dict):
@@ -67,11 +78,11 @@ def _enter_annotation(shapes: ShapeBuilder, entry: Entry, reading: int, name: Ha
         lengths = decode_run_lengths(counts) if isinstance(counts, str | bytes) else np.array(counts, np.int64)
         shapes.rings(tag, trace_run_lengths(lengths, (int(width), int(height))), form=Form.MASK)
         shapes.mask_sizes.add((reading, (int(width), int(height))))
-    elif outline and any(map(np.size, outline)):
-        shapes.rings(tag, outline if np.ndim(outline[0]) else [outline], Fill.UNION)
+    elif outline and any(not isinstance(part, list) or part for part in outline):
+        shapes.rings(tag, outline if np.iterable(outline[0]) else [outline], Fill.UNION)
     elif len(keypoints) == 3:
         shapes.point(tag, *map(float, keypoints[:2]))
-    elif len(box := entry.get("bbox", ())) != 4:
+    elif len(box := () if entry.bbox is None else entry.bbox) != 4:
         if not keypoints:
             raise InputError("it has no segmentation, and no bbox [x, y, width, height]")
     else:
@@ -96,7 +107,7 @@ def as_annotation(item: Item, size: Size) -> Entry:
     elif item.form > Form.BOX:
         entry |= _outline(item, size, entry["iscrowd"])
     left, top, right, bottom = bounds
-    entry["bbox"] = [left, top, round(right - left, 2), round(bottom - top, 2)]
+    entry["bbox"] = [left, top, round(100 * (right - left)) / 100, round(100 * (bottom - top)) / 100]
     return entry | item.support | {"attributes": attributes} if attributes else entry | item.support
 
 

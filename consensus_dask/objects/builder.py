@@ -66,7 +66,7 @@ class ShapeBuilder:
         )  # a reading, and the size of image that its runs imply
         self._classes: list[Hashable] = []
         self._label_of_key: dict[str, int] = {"": NO_CLASS}
-        self._attributes = {NO_ATTRIBUTES: 0}
+        self._attributes, self._attribute_of = {NO_ATTRIBUTES: 0}, dict[str, int]()
         self._rows, self._bounds = array("q"), array("d")  # a row has a tag, a form, a fill, and a span of rings
         self._vertices, self._ring_start = array("d"), array("q", [0])
 
@@ -80,8 +80,10 @@ class ShapeBuilder:
 
     def tag(self, reading: int, name: Hashable, attributes: Attributes | None = None, plane: int = 0) -> Tag:
         """Return the tag for a shape of a reading, with the class of this name."""
-        text = json.dumps(attributes, sort_keys=True, default=str) if attributes else NO_ATTRIBUTES
-        return Tag(reading, self.label_of(name), self._attributes.setdefault(text, len(self._attributes)), plane)
+        if (spelling := repr(attributes or None)) not in self._attribute_of:  # which is much quicker to make than JSON
+            text = json.dumps(attributes or {}, sort_keys=True, default=str)
+            self._attribute_of[spelling] = self._attributes.setdefault(text, len(self._attributes))
+        return Tag(reading, self.label_of(name), self._attribute_of[spelling], plane)
 
     def leave_out(self, reading: int, what: str) -> None:
         """Count something that can't be fused. `what` is its sort, in the plural."""
@@ -101,8 +103,8 @@ class ShapeBuilder:
         """Add many upright boxes that have no attributes, far quicker than one by one."""
         rows = np.zeros((len(bounds), 8), np.int64)
         rows[:, 0], rows[:, 1], rows[:, 4] = readings, labels, int(Form.BOX)
-        self._rows.frombytes(rows.tobytes())
-        self._bounds.frombytes(bounds.tobytes())
+        self._rows.frombytes(rows.data.cast("B"))
+        self._bounds.frombytes(bounds.data.cast("B"))
 
     def turned_box(self, tag: Tag, bounds: Sequence[float], degrees: float, pivot: ArrayLike | None = None) -> None:
         """Add a box that is turned clockwise round a `pivot`, by default its centre."""
@@ -151,7 +153,7 @@ class ShapeBuilder:
         self._rows.extend((*tag, form, fill, first_ring, len(self._ring_start) - 1))
 
     def finish(self, sizes: Floats | None = None) -> Built:
-        """Return the table. `sizes` has the width and height of each reading's image, or NaN where it is not known."""
+        """Return the table. `sizes` has the width and height of each reading's image, or 0 where it is not known."""
         rows = np.frombuffer(self._rows, np.int64).reshape(-1, 8)
         reading, label, attribute, plane, form, fill = np.ascontiguousarray(rows[:, :6].T)
         geometry = Outlines(
@@ -161,7 +163,7 @@ class ShapeBuilder:
             np.frombuffer(self._vertices).reshape(-1, 2),
         )
         shapes = Shapes(form, plane, label, attribute, *geometry, self._classes, list(self._attributes))
-        size = np.full((len(form), 2), np.nan) if sizes is None else sizes[reading]
+        size = np.zeros((len(form), 2)) if sizes is None else sizes[reading]
         if len(shapes.vertices):
             measure_bounds(geometry, np.flatnonzero(form > Form.BOX))
         state = _check_and_clip(geometry, form, size)

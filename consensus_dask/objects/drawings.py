@@ -65,7 +65,7 @@ def fill_slots(
     shapes, start = readings.shapes, starts(n_experts[image])
     column = _columns(readings.image, readings.is_correction)[readings.reading]
     slots = _slots_of_members(start, object_of, column, shapes.label)
-    if has_quorum.all() and shapes.count == len(slots.member):  # everyone drew everything
+    if shapes.count == len(slots.member) and has_quorum.all():  # everyone drew everything
         return slots
     bounds, label = np.concatenate([shapes.bounds, bounds]), np.concatenate([shapes.label, label])
     layer, is_object = layers(readings.image[readings.reading], shapes.plane), np.zeros(len(bounds), np.int64)
@@ -159,7 +159,9 @@ def _mark_mergers_and_splits(
 
 @kernel
 def _shares_with_other_drawings(bounds: Floats, row: int, members: Members, number: int) -> tuple[float, float]:
-    """Return the mean share of a shape that the object's other drawings cover, and of them that it covers; or 1 and 1."""
+    """Return the mean share of a shape that the object's other drawings cover, and of them that it covers; or 1
+    and 1.
+    """
     n_others = members.start[number + 1] - members.start[number] - 1
     of_shape = of_others = 0.0
     for other in members.shape[members.start[number] : members.start[number + 1]]:

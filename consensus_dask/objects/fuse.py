@@ -12,7 +12,7 @@ from consensus_dask.objects.matching import match_shapes
 from consensus_dask.objects.members import ClassVote, Members, summed_inner_iou, vote_on_attributes, vote_on_classes
 from consensus_dask.objects.merging import merge_shapes
 from consensus_dask.objects.overlaps import Overlaps, find_overlaps
-from consensus_dask.objects.shapes import Form, Readings, starts
+from consensus_dask.objects.shapes import Form, Readings, Shapes, starts
 from consensus_dask.objects.table import FusedObjects
 from consensus_dask.options import Options
 
@@ -51,10 +51,11 @@ def fuse_readings(readings: Readings, options: Options) -> Fused:
         needed[np.isin(image, readings.image[readings.is_correction])] = NEVER
         needed[object_of[is_final]], voters = 0, every.preferring(is_final)
 
-    weights = precision_weights(readings.reading, summed_iou, every, n_drawings >= needed)
+    has_quorum = n_drawings >= needed
+    weights = precision_weights(readings.reading, summed_iou, every, has_quorum)
     classes = vote_on_classes(shapes, voters)
     bounds = merge_boxes(shapes.bounds, weights, voters)
-    slots = fill_slots(readings, n_experts, object_of, every, image, bounds, classes.label, n_drawings >= needed)
+    slots = fill_slots(readings, n_experts, object_of, every, image, bounds, classes.label, has_quorum)
     # A merger or a piece is a vote that an object is there, but does not say where it ends.
     kept, whole = slots.n_votes >= needed, voters
     if np.count_nonzero(is_partial := slots.is_merger | slots.is_piece):
@@ -63,7 +64,9 @@ def fuse_readings(readings: Readings, options: Options) -> Fused:
     merged = merge_shapes(shapes, whole, bounds, weights, summed_iou)
     attribute, attributes = vote_on_attributes(shapes, voters)
     objects = FusedObjects(
-        shapes=merged._replace(label=classes.label, classes=shapes.classes, attribute=attribute, attributes=attributes),
+        shapes=Shapes(
+            merged.form, merged.plane, classes.label, attribute, *merged.outlines, shapes.classes, attributes
+        ),
         image=image,
         kept=kept,
         is_tied=classes.is_tied,
@@ -78,7 +81,7 @@ def fuse_readings(readings: Readings, options: Options) -> Fused:
 def _in_fixed_order(readings: Readings, keeps_points: bool) -> Readings:
     """Sort each image's shapes by their hashes, so that the input's order does not even settle a tie."""
     order = np.lexsort((readings.shapes.hashes(decimals=6), readings.image[readings.reading]))
-    if not keeps_points and np.count_nonzero(readings.shapes.form) < len(order):  # but a correction is final
+    if not keeps_points and readings.shapes.n_points:  # but a correction is final
         order = order[((readings.shapes.form != Form.POINT) | readings.is_correction[readings.reading])[order]]
     return readings.take_shapes(order)
 

@@ -65,8 +65,10 @@ class ObjectFusion:
 
     @cached_property
     def objects(self) -> pd.DataFrame:
-        """A row for each object that any expert drew, the most often drawn first, with who drew it and who missed it."""
-        index = pd.RangeIndex(len(self.fused.kept), name="object")
+        """A row for each object that any expert drew, the most often drawn first, with who drew it and who
+        missed it.
+        """
+        index = pd.RangeIndex.from_range(range(len(self.fused.kept)), "object")
         return self.fused.table(self._experts, np.arange(len(self._experts)), index)
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 
 from consensus_dask.core.types import Floats
 from consensus_dask.objects.edges import areas_of
-from consensus_dask.objects.polygons import filled, parts_of
+from consensus_dask.objects.polygons import are_simple, filled, parts_of
 from consensus_dask.objects.shapes import NO_CLASS, Shapes
 
 DECIMALS = 2  # of a pixel, to which annotation tools round too
@@ -18,7 +18,10 @@ Entry = dict[str, Any]
 
 
 class Item(NamedTuple):
-    """The object in one `row` of `shapes`, with its class's `name` and rounded bounds. `support` is as in SUPPORT."""
+    """The object in one `row` of `shapes`, with its class's `name` and rounded bounds. `support` is as in SUPPORT.
+
+    It `is_simple` if it is one ring that stays valid when it is rounded.
+    """
 
     shapes: Shapes
     row: int
@@ -29,6 +32,7 @@ class Item(NamedTuple):
     area: float
     attributes: Entry
     support: Entry
+    is_simple: bool
 
     def rings(self) -> list[Floats]:
         """Return the object's rings."""
@@ -36,7 +40,8 @@ class Item(NamedTuple):
 
     def polygons(self) -> list[list[Floats]]:
         """Return the object as valid polygons with rounded vertices, each with its outer ring and then its holes."""
-        return parts_of(filled(list(map(rounded, self.rings()))))
+        rings = list(map(rounded, self.rings()))
+        return [rings] if self.is_simple else parts_of(filled(rings))
 
     def rotation(self) -> tuple[Floats, Floats, float]:
         """Return a rotated box's first corner, its width and height, and its angle in degrees clockwise."""
@@ -54,10 +59,14 @@ def items_of(shapes: Shapes, names: Sequence[Hashable], support: Floats) -> Iter
     """Yield each shape. `names` has that of each class, and last that for no class; `support` may have no columns."""
     attributes = [json.loads(text) for text in shapes.attributes]
     columns = shapes.form, shapes.label, rounded(shapes.bounds), rounded(areas_of(shapes.outlines)), shapes.attribute
-    rows = zip(*(column.tolist() for column in (*columns, support.round(3))), strict=True)
-    for row, (form, label, bounds, area, attribute, numbers) in enumerate(rows):
+    is_simple = shapes.rings[:, 1] - shapes.rings[:, 0] == 1
+    is_simple[is_simple] = are_simple(shapes._replace(vertices=rounded(shapes.vertices)), shapes.rings[is_simple, 0])
+    rows = zip(*(column.tolist() for column in (*columns, support.round(3), is_simple)), strict=True)
+    for row, (form, label, bounds, area, attribute, numbers, simple) in enumerate(rows):
         votes = {"votes": int(numbers[0]), "agreement": numbers[1]} if numbers else {}
-        yield Item(shapes, row, form, names[label], label != NO_CLASS, bounds, area, attributes[attribute], votes)
+        yield Item(
+            shapes, row, form, names[label], label != NO_CLASS, bounds, area, attributes[attribute], votes, simple
+        )
 
 
 def rounded(coordinates: Floats) -> Floats:

@@ -84,7 +84,9 @@ def _threshold(label: int, other: int) -> float:
 
 
 def _solve(overlaps: Graph, readings: Readings, is_open: Bools, time_limit: float | None) -> tuple[Ints, float]:
-    """Return the best partition of the open shapes, in which the rest stay alone, and its gap as a share of the bound."""
+    """Return the best partition of the open shapes, in which the rest stay alone, and its gap as a share of the
+    bound.
+    """
     n_shapes, label, reading = overlaps.n, readings.shapes.label, readings.reading
     ends, budget = _near_pairs(overlaps, is_open), Budget.from_time_limit(time_limit)
     # No shape gains this much from all other experts' shapes together, so it never joins one of its own expert's.
@@ -93,8 +95,8 @@ def _solve(overlaps: Graph, readings: Readings, is_open: Bools, time_limit: floa
         weights = _weights(overlaps, ends, label, reading, veto)
         solution = solve_graph(make_graph(n_shapes, ends, weights), budget)
         labels = solution.labels
-        is_complete = _are_cliques(labels, n_shapes, ends, labels[ends[:, 0]] == labels[ends[:, 1]])
-        if is_complete.all():
+        is_complete = _are_cliques(labels, n_shapes, ends, weights != 0)
+        if np.count_nonzero(is_complete) == n_shapes:
             return labels, 0.0 if solution.optimal else 1 - solution.objective / solution.bound
         members = (np.flatnonzero(labels == each) for each in np.flatnonzero(~is_complete))
         more = [rows[np.column_stack(np.triu_indices(len(rows), 1))] for rows in members]
@@ -102,14 +104,14 @@ def _solve(overlaps: Graph, readings: Readings, is_open: Bools, time_limit: floa
 
 
 @kernel
-def _are_cliques(group: Ints, n_groups: int, ends: Ints, is_inner: Bools) -> Bools:
-    """Tell for each group whether every two of its nodes share one of the inner edges, which all lie within groups."""
+def _are_cliques(group: Ints, n_groups: int, ends: Ints, is_counted: Bools) -> Bools:
+    """Tell for each group whether every two of its nodes share one of the edges that are counted."""
     size, missing = np.zeros(n_groups, np.int64), np.zeros(n_groups, np.int64)
     for node in range(len(group)):
         missing[group[node]] += size[group[node]]
         size[group[node]] += 1
     for edge in range(len(ends)):
-        missing[group[ends[edge, 0]]] -= is_inner[edge]
+        missing[group[ends[edge, 0]]] -= is_counted[edge] and group[ends[edge, 0]] == group[ends[edge, 1]]
     is_clique: Bools = missing == 0
     return is_clique
 

@@ -32,7 +32,9 @@ class Members(NamedTuple):
 
 
 class ClassVote(NamedTuple):
-    """For each object, the class with the most votes and the next, or NO_CLASS; and by how many votes the first leads."""
+    """For each object, the class with the most votes and the next, or NO_CLASS; and by how many votes the first
+    leads.
+    """
 
     label: Ints
     runner_up: Ints
@@ -47,8 +49,9 @@ class ClassVote(NamedTuple):
 
 def vote_on_classes(shapes: Shapes, members: Members) -> ClassVote:
     """Give each object the class that most of its drawings have. Of tied classes, the first by name wins."""
-    by_name = sorted(range(len(shapes.classes)), key=lambda label: class_key(shapes.classes[label]))
-    return _count_class_votes(shapes.label, np.array(by_name, np.int64).argsort(), members)
+    keys = list(map(class_key, shapes.classes))
+    rank = {key: place for place, key in enumerate(sorted(keys))}
+    return _count_class_votes(shapes.label, np.array([rank[key] for key in keys], np.int64), members)
 
 
 @kernel

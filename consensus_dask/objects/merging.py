@@ -23,8 +23,10 @@ def merge_shapes(shapes: Shapes, members: Members, bounds: Floats, weights: Floa
     `summed_iou` is each drawing's with the others, which tells the most typical. The classes and attributes that are
     returned are still those of some drawing.
     """
-    if shapes.form.max(initial=0) <= Form.BOX:
-        return shapes.take(members.shape[members.start[:-1]])._replace(bounds=bounds)
+    if not len(shapes.vertices):  # only boxes and points, which are never matched with each other
+        first = members.shape[members.start[:-1]]
+        columns = shapes.form[first], shapes.plane[first], shapes.label[first], shapes.attribute[first]
+        return Shapes(*columns, bounds, np.zeros((len(first), 2), np.int64), *shapes[6:])
 
     n_members = np.diff(members.start)
     object_of, forms = np.arange(len(bounds)).repeat(n_members), shapes.form[members.shape]

@@ -51,7 +51,9 @@ def merge_outlines(outlines: Outlines, areas: Floats, rows: Ints, is_mask: bool)
     blocks, scratch = block_bounds(edges), np.empty(len(rows))
     n_columns, n_rows = math.ceil(right / step) - origin[0] + 1, math.ceil(bottom / step) - origin[1] + 1
     corners, ring_start = trace_runs(_runs_inside(edges, blocks, start, n_columns, n_rows, scratch))
-    vertices = corners * 1.0 if is_mask else _crossings(edges, blocks, start, corners, ring_start, scratch)
+    vertices = corners.astype(np.float64)
+    if not is_mask:
+        vertices = _crossings(edges, blocks, start, corners, ring_start, scratch)
     for vertex in range(len(vertices)):
         for axis in range(2):
             vertices[vertex, axis] = (vertices[vertex, axis] + origin[axis]) * step
@@ -60,7 +62,9 @@ def merge_outlines(outlines: Outlines, areas: Floats, rows: Ints, is_mask: bool)
 
 @kernel
 def _depth(edges: Floats, blocks: Floats, start: Ints, x: float, y: float, scratch: Floats) -> float:
-    """Return the median of a point's signed distances to the drawings, of which drawing d has `start[d]:start[d + 1]`."""
+    """Return the median of a point's signed distances to the drawings, of which drawing d has `start[d]:start[d
+    + 1]`.
+    """
     for drawing in range(len(scratch)):
         scratch[drawing] = signed_distance(edges, blocks, start[drawing], start[drawing + 1], x, y)
     return median_in_place(scratch)

@@ -38,7 +38,7 @@ def filled(rings: Sequence[Floats], fill: Fill = Fill.EVEN_ODD) -> Geometry:
 
 
 def clipped(geometry: Geometry, width: float, height: float) -> Geometry:
-    """Return the part of a geometry that lies on an image, or all of it if the size is NaN."""
+    """Return the part of a geometry that lies on an image, or all of it if the size is 0, for unknown."""
     left, top, right, bottom = geometry.bounds
     if width > 0 and (left < 0 or top < 0 or right > width or bottom > height):
         return geometry.intersection(shapely.box(0, 0, width, height))

@@ -72,6 +72,11 @@ class Shapes(NamedTuple):
         return len(self.form)
 
     @property
+    def n_points(self) -> int:
+        """The number of shapes that are points, whose form is 0."""
+        return len(self.form) - int(np.count_nonzero(self.form))
+
+    @property
     def outlines(self) -> Outlines:
         """The geometry alone, as compiled functions take it."""
         return Outlines(self.bounds, self.rings, self.ring_start, self.vertices)
@@ -82,7 +87,9 @@ class Shapes(NamedTuple):
         return Shapes(*columns, self.bounds.take(rows, axis=0), self.rings.take(rows, axis=0), *self[6:])
 
     def compacted(self) -> Shapes:
-        """Return the same shapes without the vertices, classes and attributes that none of them uses."""
+        """Return the same shapes without the classes, attributes and (if they are many) vertices that none of
+        them uses.
+        """
         used_labels, label = np.unique(np.append(self.label, NO_CLASS), return_inverse=True)
         used_attributes, attribute = np.unique(self.attribute, return_inverse=True)
         shapes = self._replace(
@@ -92,7 +99,7 @@ class Shapes(NamedTuple):
             attributes=[self.attributes[each] for each in used_attributes.tolist()],
         )
         ring, first_ring = ranges(*self.rings.T)
-        if len(ring) == len(self.ring_start) - 1 and len(np.unique(ring)) == len(ring):
+        if 10 * len(ring) > 9 * (len(self.ring_start) - 1):  # a copy would take more memory than it frees
             return shapes
         vertex, ring_start = ranges(self.ring_start[ring], self.ring_start[ring + 1])
         return shapes._replace(rings=as_spans(first_ring), ring_start=ring_start, vertices=self.vertices[vertex])
@@ -166,7 +173,7 @@ class Readings(NamedTuple):
 
     def take_shapes(self, rows: Ints) -> Readings:
         """Return the same readings with these shapes only, in this order."""
-        return self._replace(shapes=self.shapes.take(rows), reading=self.reading[rows])
+        return Readings(self.shapes.take(rows), self.reading[rows], *self[2:])
 
     def only(self, is_wanted: Bools) -> Readings:
         """Return the readings that are wanted, on the same images."""
@@ -263,10 +270,10 @@ def _hash_outlines(outlines: Outlines, seeds: tuple[Ints, Ints, Ints, Ints], sca
         state = 0
         for side in range(4):
             state = mix(mix(state, seeds[side][row]), int(np.rint(outlines.bounds[row, side] * scale)))
+        hashes[row] = state
         for vertex in range(outlines.ring_start[outlines.rings[row, 0]], outlines.ring_start[outlines.rings[row, 1]]):
             x, y = outlines.vertices[vertex, 0] * scale, outlines.vertices[vertex, 1] * scale
-            state += mix(mix(1, int(np.rint(x))), int(np.rint(y)))
-        hashes[row] = state
+            hashes[row] += mix(mix(1, int(np.rint(x))), int(np.rint(y)))
     return hashes
 
 

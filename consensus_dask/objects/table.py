@@ -135,7 +135,10 @@ class FusedObjects(NamedTuple):
         drawing, given, tuples = self.drawing.astype(np.uint8).tobytes(), self.given, list[tuple[Hashable, ...]]()
         for first, stop, reading, label, is_disputed in tally.slots[examples].tolist():
             who, made = names[reading : reading + stop - first], drawing[first:stop]
-            tuples += [tuple(compress(who, made.translate(chosen))) for chosen in DRAWINGS_BY_COLUMN]
+            if made.count(DRAWN) == len(made):  # as on most objects
+                tuples += tuple(who), (), (), ()
+            else:
+                tuples += [tuple(compress(who, made.translate(chosen))) for chosen in DRAWINGS_BY_COLUMN]
             others = dict.fromkeys(given[first:stop].tolist()) if is_disputed else ()
             tuples.append(tuple(classes[each] for each in others if each not in (label, NO_CLASS)) if others else ())
         return _as_objects(tuples).reshape(-1, 5)[way]

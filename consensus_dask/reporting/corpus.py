@@ -108,7 +108,9 @@ def _experts_section(results: Results[Any], ranked: pd.DataFrame) -> ExpertsSect
 
 
 def _classes(results: Results[Any]) -> pd.DataFrame:
-    """Return a row a class: how many images have it, and the experts' mean scores, weighted by its pixels or objects."""
+    """Return a row a class: how many images have it, and the experts' mean scores, weighted by its pixels or
+    objects.
+    """
     scores, weights = (
         results.class_scores.filter(["dice", "iou", "object_f1"]),
         results.class_scores[_amount(results)] + 1,

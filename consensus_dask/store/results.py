@@ -104,7 +104,9 @@ class Results[Result](Mapping[str, Result]):
     @property
     @abstractmethod
     def pairs(self) -> pd.DataFrame:
-        """A row for each two experts who met: their `agreement`, and the `images` and `pixels` or `objects` behind it."""
+        """A row for each two experts who met: their `agreement`, and the `images` and `pixels` or `objects`
+        behind it.
+        """
 
     @property
     @abstractmethod

@@ -153,7 +153,9 @@ def _fuse_without_each(masks: Masks, n_experts: int, options: Options) -> list[L
 
 
 class PartTask(NamedTuple):
-    """A part of a corpus of objects, and the references of those of its images that are to be scored, by their numbers."""
+    """A part of a corpus of objects, and the references of those of its images that are to be scored, by their
+    numbers.
+    """
 
     part: str
     references: dict[int, Image]

@@ -21,7 +21,7 @@ from consensus_dask.execution.images import (
 from consensus_dask.execution.maps import on_workers
 from consensus_dask.execution.workers import check_can_write
 from consensus_dask.io.corpus.corrections import with_corrections
-from consensus_dask.io.corpus.disk_list import DiskList
+from consensus_dask.io.corpus.disk_list import KeyedList
 from consensus_dask.io.corpus.find import MANIFEST_SUFFIXES, find_corpus, is_excluded, is_mask_excluded
 from consensus_dask.io.corpus.images import SLIC, Image, Inputs, images_on_disk
 from consensus_dask.io.corpus.patterns import is_pattern
@@ -83,7 +83,7 @@ def _fuse_masks(
     request: FuseRequest,
     start: Start,
     lock: Lock,
-    images: DiskList[Image],
+    images: KeyedList[Image],
     experts: list[str],
     index: Index | None,
     decision: Decision,
@@ -107,7 +107,7 @@ def _fuse_masks(
 # Find
 
 
-def find_images(request: FuseRequest, start: Start, index: Index | None) -> tuple[DiskList[Image], list[str]]:
+def find_images(request: FuseRequest, start: Start, index: Index | None) -> tuple[KeyedList[Image], list[str]]:
     """Return the corpus's images and the names of its experts. Raise if it looks as if a disk with inputs is gone."""
     inputs, store = request.inputs, request.store
     sources = inputs.source, inputs.superpixels, inputs.images, *inputs.corrections
@@ -141,7 +141,7 @@ def _earlier_inputs(store: Store) -> Iterator[Image]:
     yield from parts.earlier_inputs(store)
 
 
-def _header(request: FuseRequest, start: Start, images: DiskList[Image], decision: Decision) -> CorpusHeader:
+def _header(request: FuseRequest, start: Start, images: KeyedList[Image], decision: Decision) -> CorpusHeader:
     """Return the header that describes this run."""
     options = as_settings(decision.options)
     others = whole_records(request.store, apart_from=images.keys()) if start.resumes else ()
@@ -234,8 +234,8 @@ class ImageWorker:
 
 
 def _images_to_fuse(
-    worker: ImageWorker, images: DiskList[Image], seals: dict[str, str], tally: Tally
-) -> tuple[DiskList[Image], set[str]]:
+    worker: ImageWorker, images: KeyedList[Image], seals: dict[str, str], tally: Tally
+) -> tuple[KeyedList[Image], set[str]]:
     """Return the images that have no sound result in the store, and the groups whose notes of damage this run answers.
 
     A result that still has its seal from `seals` is trusted, unless a reader has noted damage. Any other is read and
@@ -244,7 +244,7 @@ def _images_to_fuse(
     noted = worker.store.noted_damage()
     trusted = {name: seal for name, seal in seals.items() if store_key(name) not in noted}
 
-    def failing(check: Callable[[Image], Stored | None], among: DiskList[Image], needs_seal: bool) -> Iterator[Image]:
+    def failing(check: Callable[[Image], Stored | None], among: KeyedList[Image], needs_seal: bool) -> Iterator[Image]:
         for image, outcome in tally.outcomes(check, among):
             if isinstance(outcome, Stored) and (not needs_seal or outcome.seal == trusted.get(image.name)):
                 tally.add(outcome)
@@ -276,7 +276,7 @@ def _mark_finished(store: Store, lock: Lock, index: Index, mended: set[str]) -> 
     forget_damage(store, mended)
 
 
-def _fuse_and_store(worker: ImageWorker, images: DiskList[Image], tally: Tally) -> None:
+def _fuse_and_store(worker: ImageWorker, images: KeyedList[Image], tally: Tally) -> None:
     """Fuse the images on the workers, and record the cause of each that fails."""
     for image, outcome in tally.outcomes(worker.fuse, images):
         if isinstance(outcome, Failure):

@@ -15,6 +15,7 @@ from consensus_dask.io.corpus.gather import Gathered, ShapeFiles, gather
 from consensus_dask.io.corpus.images import Image
 from consensus_dask.io.corpus.presence import PresenceCheck
 from consensus_dask.io.corpus.survey import WORK_PER_VERTEX, Survey
+from consensus_dask.io.shapes import forget_single_images
 from consensus_dask.io.stamps import digest
 from consensus_dask.objects.fuse import fuse_readings
 from consensus_dask.objects.scores import score_readings
@@ -34,11 +35,15 @@ from consensus_dask.workflows.shapes import settle, shared_files, survey_corpus
 # and spread better over workers, but each costs a tenth of a second in Zarr.
 WORK_PER_PART = 2**16
 WORK_FOR_WORKERS = 50 * WORK_PER_PART  # of shapes that are parsed already, which repays starting local workers
+THREADS = 2  # for parts that are parsed already; a third of their work holds Python's lock, so more gain little
+MANY_VERTICES = 10**7  # as a slide has, whose parsed files must make room for its fusion
 log = logging.getLogger(__name__)
 
 
 class Part(NamedTuple):
-    """Some consecutive images, and the digests that the survey took of their shapes, which may be `gathered` already."""
+    """Some consecutive images, and the digests that the survey took of their shapes, which may be `gathered`
+    already.
+    """
 
     name: str
     images: list[Image]
@@ -85,7 +90,7 @@ def fuse_object_corpus(
         if opened is not None:
             pending = [part._replace(gathered=gather(part.images, inputs.rename, opened)) for part in pending]
         presence = PresenceCheck(images)
-        for part, outcome in for_each_image(worker.fuse, pending):
+        for part, outcome in for_each_image(worker.fuse, pending, n_threads=1 if opened is None else THREADS):
             if isinstance(outcome, Failure):
                 lock.check()
                 for image in part.images if outcome.missing else ():
@@ -164,6 +169,8 @@ class PartWorker:
     def fuse(self, part: Part) -> None:
         """Fuse a part's images and store them. One that can't be fused fails alone."""
         gathered = part.gathered or gather(part.images, self.rename)
+        if len(gathered.readings.shapes.vertices) > MANY_VERTICES:
+            forget_single_images()
         if gathered.failures or gathered.digests().tolist() != part.digests:
             raise InputError("files changed while they were being read, so run again")
         try:

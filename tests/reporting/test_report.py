@@ -5,9 +5,11 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from drawn import box, write_coco
 from helpers import cells, disc, full_coassociation, invoke, noisy_members, save, save_masks, write_corpus
 
 import consensus_dask as cd
+from consensus_dask.objects.pictures import VOTED_OUT_RGB
 from consensus_dask.plotting.views import choose_view
 
 matplotlib.use("agg")
@@ -45,6 +47,19 @@ def opened(browser, tmp_path):
 
 def column(page, table, place=1):
     return page.locator(f"#{table} td:nth-child({place})").all_inner_texts()
+
+
+def test_objects_are_drawn_on_their_photograph_with_those_voted_out(tmp_path, opened):
+    drawn = {name: [box(20, 20, 60, 60, TRICK)] for name in ("ann", "bob", "cem")}
+    drawn["cem"] = [box(20, 20, 60, 60, "dog"), box(120, 120, 50, 50, "dog")]
+    source = write_coco(tmp_path / "all.json", {f"p{n}.png": drawn for n in range(3)})
+    save(tmp_path / "photos/p0.png", np.tile(np.arange(200, dtype=np.uint8), (200, 1)))
+    results, page = cd.fuse_corpus(source, tmp_path / "out.zarr", images=tmp_path / "photos"), opened()
+    assert column(page, "suspects", 2)[0] == "cem" and TRICK in column(page, "classes")
+    assert f"gives class dog to 100% of class {TRICK}" in column(page, "habits", 2)[0]
+    assert page.locator("article").count() == 3 and "left out" not in page.content()
+    consensus = results["p0"].plot().axes[0].images[0].get_array()
+    assert (consensus[336, 336:476] == VOTED_OUT_RGB).all(axis=1).mean() == pytest.approx(0.6, abs=0.15)
 
 
 @pytest.mark.filterwarnings("ignore:.*failed")

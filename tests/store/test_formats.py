@@ -42,6 +42,16 @@ def test_format_2_holds_the_tables_and_the_soft_labels():
     assert results["a"].soft_labels[:, 0, 2] == pytest.approx([0, 1 / 3, 2 / 3])
 
 
+def test_format_2_holds_objects(tmp_path):
+    results = cd.open_results(STORES / "format-2-objects.zarr")
+    assert results.objects[["class", "form", "votes", "kept", "size"]].to_numpy().tolist() == [
+        ["cat", "box", 3, True, 100],
+        ["dog", "polygon", 1, False, 50],
+    ]
+    assert results.experts["extras"].tolist() == [0, 0, 1] and results["p"].labels.sum() == 100
+    assert cd.export(results, tmp_path / "fused").masks == 1
+
+
 @pytest.mark.parametrize("number", [1, 2])
 def test_a_clustering_opens_whole(number):
     result = cd.open_results(store := STORES / f"format-{number}-clustering.zarr")

@@ -45,7 +45,9 @@ def with_blanks_settled(
 
 
 def _check_blanks_are_votes(images: Sequence[Image], survey: Survey) -> None:
-    """Ask what blanks mean if an expert is blank on most of the images that others marked, as one is who is not done."""
+    """Ask what blanks mean if an expert is blank on most of the images that others marked, as one is who is not
+    done.
+    """
     n_blank, n_marked = Counter[str | None](), Counter[str | None]()
     if not any(each.blank for each in survey.images.values()):
         return

@@ -9,7 +9,7 @@ import numpy as np
 from consensus_dask.core.words import count, listed
 from consensus_dask.errors import InputError, InputsGone
 from consensus_dask.io import files
-from consensus_dask.io.corpus.disk_list import DiskList
+from consensus_dask.io.corpus.disk_list import KeyedList
 from consensus_dask.io.corpus.find import is_excluded
 from consensus_dask.io.corpus.images import Image, Inputs, images_on_disk
 from consensus_dask.io.corpus.patterns import Match, fixed_folder, is_pattern
@@ -24,7 +24,7 @@ from consensus_dask.options.formats import MASK_FORMAT_OF, SHAPE_SUFFIXES, YOLO_
 log = logging.getLogger(__name__)
 
 
-def with_corrections(images: DiskList[Image], inputs: Inputs, remembered: Collection[str]) -> DiskList[Image]:
+def with_corrections(images: KeyedList[Image], inputs: Inputs, remembered: Collection[str]) -> KeyedList[Image]:
     """Return the images, each with its correction if it has one. An earlier run was given the `remembered` sources."""
     if not inputs.corrections:
         return images
@@ -48,7 +48,7 @@ def _corrected(image: Image, urls: Sequence[str]) -> Image:
 
 
 def _find_corrections(
-    source: str, images: DiskList[Image], exclude: Collection[str], is_new: bool
+    source: str, images: KeyedList[Image], exclude: Collection[str], is_new: bool
 ) -> dict[str, list[str]]:
     """Return the files in `source` that correct each image. A file that is as an export wrote it corrects nothing.
 

@@ -3,18 +3,54 @@
 import pickle
 import sqlite3
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, overload
 
 
-class DiskList[Item](Sequence[Item]):
-    """A read-only list that is kept in a temporary SQLite database, so that it takes almost no memory.
+class KeyedList[Item](Sequence[Item]):
+    """A read-only list whose items are also found by a key. This one is in memory, which is several times quicker."""
 
-    `key` returns a string for each item, by which `group` and `groups` look items up. Only this process can open the
-    database. If the items are named tuples, give their `tuple_class`: they are then kept as plain tuples, which is
-    quicker.
+    def __init__(self, items: Iterable[Item], key: Callable[[Item], str]) -> None:
+        self._items, self._groups = list(items), defaultdict[str, list[Item]](list)
+        for item in self._items:
+            self._groups[key(item)].append(item)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Item]: ...
+
+    def __getitem__(self, index: int | slice) -> Item | list[Item]:
+        return self._items[index]
+
+    def __iter__(self) -> Iterator[Item]:
+        return iter(self._items)
+
+    def keys(self) -> Iterator[str]:
+        """Yield the key of every item, so a key that several items share comes several times."""
+        return (key for key, group in self._groups.items() for _ in group)
+
+    def group(self, key: str) -> list[Item]:
+        """Return the items with this key, in the order in which they came."""
+        return self._groups.get(key, [])
+
+    def groups(self) -> Iterator[list[Item]]:
+        """Yield, for each distinct key in sorted order, the list of the items that have it."""
+        return (self._groups[key] for key in sorted(self._groups))
+
+
+class DiskList[Item](KeyedList[Item]):
+    """The same list in a temporary SQLite database, so that it takes almost no memory.
+
+    Only this process can open the database. If the items are named tuples, give their `tuple_class`: they are then kept
+    as plain tuples, which is quicker.
     """
 
     def __init__(self, items: Iterable[Item], key: Callable[[Item], str], tuple_class: Any = None) -> None:
@@ -44,15 +80,12 @@ class DiskList[Item](Sequence[Item]):
         return map(itemgetter(1), self._select("order by rowid"))
 
     def keys(self) -> Iterator[str]:
-        """Yield the key of every item, so a key that several items share comes several times."""
         return (key.decode(errors="surrogatepass") for [key] in self._database.execute("select key from items"))
 
     def group(self, key: str) -> list[Item]:
-        """Return the items with this key, in the order in which they came."""
         return [item for _, item in self._select("where key = ? order by rowid", _key_to_bytes(key))]
 
     def groups(self) -> Iterator[list[Item]]:
-        """Yield, for each distinct key in sorted order, the list of the items that have it."""
         return ([item for _, item in rows] for _, rows in groupby(self._select("order by key, rowid"), itemgetter(0)))
 
     def _pickle(self, item: Item) -> bytes:

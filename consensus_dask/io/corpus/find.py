@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import pairwise
+from operator import attrgetter
 
 from consensus_dask.errors import InputError, InputsGone
 from consensus_dask.io import files
-from consensus_dask.io.corpus.disk_list import DiskList
+from consensus_dask.io.corpus.disk_list import KeyedList
 from consensus_dask.io.corpus.images import SLIC, Image, Inputs, MaskFile, images_on_disk
 from consensus_dask.io.corpus.patterns import Match, folded, is_pattern, matches
 from consensus_dask.io.corpus.search import by_image, files_named_after, find_files, with_listed_images
@@ -20,7 +21,7 @@ MANIFEST_SUFFIXES = (".csv", ".tsv")
 BSDS_SUFFIX = ".mat"
 
 
-def find_corpus(inputs: Inputs, store: str, known_names: Collection[str]) -> DiskList[Image]:
+def find_corpus(inputs: Inputs, store: str, known_names: Collection[str]) -> KeyedList[Image]:
     """Return the images in order of name, each with its masks in order of expert.
 
     What a pattern matches in the `store` or among exported files is no input. `known_names` may be excluded though no
@@ -32,7 +33,11 @@ def find_corpus(inputs: Inputs, store: str, known_names: Collection[str]) -> Dis
     if inputs.exclude:
         found = _without_excluded(by_image(found), inputs.exclude, known_names)
     first_spelling: dict[str, str] = {}
-    images = images_on_disk(_as_image(group, first_spelling) for group in by_image(found).groups())
+    if holds_shapes(inputs.source):  # a run on shapes holds its list of images anyway
+        groups = KeyedList(found, lambda match: folded(str(match.image))).groups()
+        images = KeyedList((_as_image(group, first_spelling) for group in groups), attrgetter("name"))
+    else:
+        images = images_on_disk(_as_image(group, first_spelling) for group in by_image(found).groups())
     if inputs.superpixels == SLIC:
         return images_on_disk(_with_photos_for_slic(images, str(inputs.images)))
     if inputs.images and any(holds_shapes(url) and suffix_of(url) not in CORPUS_SUFFIXES for url in images[0].urls):
@@ -102,14 +107,14 @@ def _advice_on_a_pattern(source: str) -> str:
     )
 
 
-def _with_folders_in_repeated_names(found: DiskList[Match]) -> Iterable[Match]:
+def _with_folders_in_repeated_names(found: KeyedList[Match]) -> Iterable[Match]:
     """Where a star stands for several folders that repeat an image's name, make the folder part of every name."""
     if all(len({match.folders for match in group}) == 1 for group in found.groups()):
         return found
     return (match._replace(image="/".join((*match.folders, str(match.image)))) for match in found)
 
 
-def _without_excluded(found: DiskList[Match], exclude: Sequence[str], known_names: Collection[str]) -> Iterator[Match]:
+def _without_excluded(found: KeyedList[Match], exclude: Sequence[str], known_names: Collection[str]) -> Iterator[Match]:
     """Leave out the excluded experts, images and masks. Raise if an exclusion matches nothing, or nothing is left.
 
     One with a slash names a mask as EXPERT/IMAGE, unless an image has that name itself.

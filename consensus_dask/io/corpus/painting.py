@@ -70,7 +70,9 @@ def with_values(class_values: Iterable[str]) -> Vocabulary:
 
 
 def find_class_values(earlier: Iterable[str], found: Vocabulary) -> tuple[str, ...]:
-    """Return `Options.class_values` for a corpus: those of an earlier run, and then the files' own numbers where free."""
+    """Return `Options.class_values` for a corpus: those of an earlier run, and then the files' own numbers
+    where free.
+    """
     vocabulary = with_values(earlier)
     vocabulary.add(found)
     numbers = vocabulary.numbers(lowest=1)

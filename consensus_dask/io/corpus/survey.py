@@ -12,7 +12,7 @@ from consensus_dask.io.corpus.gather import CURATOR, ShapeFiles, gather
 from consensus_dask.io.corpus.images import Image
 from consensus_dask.io.shapes.source import WHOLE_FILE, ImageEntry
 from consensus_dask.io.shapes.vocabulary import Vocabulary, renaming
-from consensus_dask.objects.shapes import NO_CLASS, Form, class_key
+from consensus_dask.objects.shapes import NO_CLASS, class_key
 
 # The work on an image, in units of one box. These only size the parts of a store and decide whether workers start.
 WORK_PER_IMAGE, WORK_PER_VERTEX = 5, 0.5
@@ -77,7 +77,7 @@ def survey_images(images: Sequence[Image], rename: Iterable[str], opened: ShapeF
             url: file.left_out[WHOLE_FILE] for url, file in opened.items() if WHOLE_FILE in file.left_out
         },
         n_shapes=shapes.count,
-        n_points=int((shapes.form == Form.POINT).sum()),
+        n_points=shapes.n_points,
         n_unnamed=int((shapes.label == NO_CLASS).sum()),
     )
     number_of = {expert: at for at, expert in enumerate({str(expert) for expert, _ in sources})}

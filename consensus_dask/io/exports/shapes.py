@@ -46,7 +46,9 @@ def write_each_image(output: ShapeOutput, row: ShapeFormat, targets: Sequence[Ta
 
 
 def write_all_images(output: ShapeOutput, row: ShapeFormat, folder: Destination) -> None:
-    """Write one file of all images that the format can hold, unless that would replace a file by one that lacks some."""
+    """Write one file of all images that the format can hold, unless that would replace a file by one that lacks
+    some.
+    """
     target, summary, reasons = folder.target(str(row.corpus_path)), folder.summary, output.unwritable(row)
     if reasons:
         summary.failures |= {output.images[number].name: reason for number, reason in reasons.items()}

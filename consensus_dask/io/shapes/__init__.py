@@ -6,14 +6,16 @@ which returns a file's content. One whose tool needs more files to import that h
 
 import gc
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
 from importlib import import_module
 from threading import Lock
 from typing import Any, Protocol, cast
 
-import numpy as np
 from cachetools import LRUCache
+from msgspec import Raw
+from msgspec.json import decode
 
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
@@ -21,7 +23,6 @@ from consensus_dask.io.shapes.output import ShapeOutput
 from consensus_dask.io.shapes.source import FileBuilder, ShapeFile
 from consensus_dask.io.shapes.vocabulary import Vocabulary
 from consensus_dask.io.stamps import Snapshot
-from consensus_dask.objects.items import Entry
 from consensus_dask.options.formats import SHAPE_FORMATS, ShapeFormat, suffix_of
 
 # Parsed files are kept up to this many bytes, since one may be an input of thousands of images, and is read for the
@@ -29,12 +30,13 @@ from consensus_dask.options.formats import SHAPE_FORMATS, ShapeFormat, suffix_of
 CACHED_BYTES = 2**29
 _cache = LRUCache[tuple[str, str], ShapeFile](CACHED_BYTES, lambda file: min(file.n_bytes, CACHED_BYTES))
 _cache_lock = Lock()
+TEXT_OR_NOT_A_NUMBER = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|NaN|-?Infinity')
 Memo = dict[str, Any]
 """What readers have found in files beside their own, such as YOLO's names of classes, so that they look only once."""
 
 
 class ShapeModule(Protocol):
-    """What a format's file offers. `content` is what JSON or XML parses to, or else the file's bytes."""
+    """What a format's file offers. `content` is as `_parse_json` gives it, an XML root, or else bytes."""
 
     def read(self, content: Any, file: FileBuilder) -> None: ...
 
@@ -62,17 +64,20 @@ def open_shapes(url: str, memo: Memo | None = None) -> ShapeFile:
     return file
 
 
+def forget_single_images() -> None:
+    """Drop the files of single images from the cache, when they have been read for the last time."""
+    with _cache_lock:
+        for key in [key for key, file in list(_cache.items()) if not file.format.holds_corpus]:
+            del _cache[key]
+
+
 def parse_shapes(content: bytes, url: str, memo: Memo | None = None) -> ShapeFile:
     """Parse the content of a file, whose format its suffix and then its structure tell."""
     suffix = suffix_of(url)
     with _without_garbage_collection():
         parsed: Any = content
         if suffix in (".json", ".geojson"):
-            text = content.decode(json.detect_encoding(content))
-            del content, parsed  # a slide's file is large
-            parsed = json.loads(text, object_hook=_with_packed_coordinates if _has_outlines(text) else None)
-            module = _json_format(parsed)
-            del text
+            module, parsed = _parse_json(content)
         elif suffix == ".xml":
             parsed = _parse_xml(content)
             module = {"annotations": "cvat", "annotation": "voc"}[parsed.tag]
@@ -84,7 +89,7 @@ def parse_shapes(content: bytes, url: str, memo: Memo | None = None) -> ShapeFil
             load_shape_format(row).read(parsed, builder)
         except KeyError as error:
             raise InputError(f"one of its entries lacks the field {error}, which {row.name} needs") from None
-        del parsed
+        del content, parsed  # a slide's file is large
         return builder.file()
 
 
@@ -100,25 +105,23 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _has_outlines(text: str) -> bool:
-    """Tell whether some JSON has lists of coordinates that are worth packing."""
-    return '"coordinates"' in text or '"segmentation"' in text
+def _parse_json(content: bytes) -> tuple[str, dict[str, Raw] | list[Raw]]:
+    """Return the module that reads some JSON, and its outermost object or list.
+
+    What lies within stays unparsed, so that a reader can take a slide's million shapes one at a time.
+    """
+    if (encoding := json.detect_encoding(content)) != "utf-8":
+        content = content.decode(encoding).encode()
+    if b"NaN" in content or b"Infinity" in content:  # which are no JSON, but which Python and QuPath write
+        content = TEXT_OR_NOT_A_NUMBER.sub(lambda found: found[1] or b"null", content)
+    parsed: dict[str, Raw] | list[Raw] = decode(content, type=dict[str, Raw] | list[Raw])
+    if isinstance(parsed, dict):
+        return _json_format(parsed.keys()), parsed
+    return _json_format(decode(parsed[0], type=dict[str, Raw]).keys() if parsed else {"type"}), parsed
 
 
-def _with_packed_coordinates(entry: Entry) -> Entry:
-    """Pack an entry's polygons into arrays, since as Python's numbers they would take several times the file's size."""
-    key = "coordinates" if entry.get("type") == "Polygon" else "segmentation"
-    rings = entry.get(key)
-    if isinstance(rings, list) and rings and isinstance(rings[0], list):
-        with suppress(ValueError, TypeError):  # the reader says what is wrong, and with which image
-            entry[key] = [np.array(ring, float) for ring in rings]
-    return entry
-
-
-def _json_format(content: object) -> str:
-    """Return the module that reads some parsed JSON."""
-    first = (content[0] if content else {"type": "Feature"}) if isinstance(content, list) else content
-    keys = first.keys() if isinstance(first, dict) else set()
+def _json_format(keys: Set[str]) -> str:
+    """Return the module that reads JSON whose first object has these keys."""
     if {"images", "annotations"} <= keys:
         return "coco"
     if "shapes" in keys:

@@ -2,45 +2,63 @@
 
 import json
 from collections import defaultdict
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Raw
+from msgspec.json import decode, encode
 
 from consensus_dask.errors import InputError
 from consensus_dask.io.shapes.output import UNNAMED, ShapeOutput, own_fields, photo_name
 from consensus_dask.io.shapes.source import FileBuilder, original_names
-from consensus_dask.objects.annotations import RATER_FIELDS, as_annotation, enter_annotations
+from consensus_dask.objects.annotations import RATER_FIELDS, Annotation, as_annotation, enter_annotations
 from consensus_dask.objects.items import Entry
 from consensus_dask.objects.shapes import class_key
 
 OWN_FIELDS = ("file_name", "width", "height", "rater_list")  # of an image, which are not kept as they are
 
 
-def read(content: Entry, file: FileBuilder) -> None:
+class FileAnnotation(Annotation, gc=False):
+    """An annotation in a file. Its outline stays text until it is entered, when it becomes a compact array."""
+
+    segmentation: Raw = Raw()
+    image_id: Any = None
+    rater_id: Any = None
+    rater: Any = None
+    annotator_id: Any = None
+    annotator: Any = None
+    expert: Any = None
+
+
+def read(parts: dict[str, Raw], file: FileBuilder) -> None:
     """Enter a file's categories, images and annotations. A bad annotation fails its image alone."""
+    annotations = decode(parts.pop("annotations"), type=list[FileAnnotation])
+    content = {key: decode(part) for key, part in parts.items()}
     names = {entry["id"]: str(entry.get("name", entry["id"])) for entry in content.get("categories") or []}
     for entry in content.get("categories") or []:
         file.declare(names[entry["id"]], entry["id"], entry)
     file.settings["licenses"] = content.get("licenses", [])
-    annotations = content["annotations"]
-    keys = list(zip([entry["image_id"] for entry in annotations], _raters(annotations), strict=True))
+    for each in annotations:
+        if 0 < len(each.segmentation) <= len("null"):  # such as [] or [[]]
+            each.segmentation = Raw()
+    keys = list(zip([each.image_id for each in annotations], _raters(annotations), strict=True))
     reading_of = _enter_images(content, dict.fromkeys(keys), file)
-    categories = [entry.get("category_id") for entry in annotations]
+    categories = [each.category_id for each in annotations]
     names |= {each: str(each) for each in set(categories) - names.keys() - {None}}
-    file.problems |= enter_annotations(
-        file, annotations, list(map(reading_of.__getitem__, keys)), list(map(names.get, categories))
-    )
+    readings = list(map(reading_of.__getitem__, keys))
+    file.problems |= enter_annotations(file, annotations, readings, list(map(names.get, categories)))
 
 
-def _raters(annotations: list[Entry]) -> list[str | None]:
+def _raters(annotations: list[FileAnnotation]) -> list[str | None]:
     """Return who made each annotation, from its own fields or its `attributes`."""
-    fields = set().union(*annotations)
-    if "attributes" in fields:
-        annotations = [
-            each | more if isinstance(more := each.get("attributes"), dict) else each for each in annotations
-        ]
-        fields = set().union(*annotations)
     raters: list[str | None] = [None] * len(annotations)
-    for field in filter(fields.__contains__, reversed(RATER_FIELDS)):
-        given = [entry.get(field) for entry in annotations]
-        raters = [rater if new is None or new == "" else str(new) for rater, new in zip(raters, given, strict=True)]
+    with_attributes = [(at, each.attributes) for at, each in enumerate(annotations) if type(each.attributes) is dict]
+    for field in reversed(RATER_FIELDS):
+        given = list(map(attrgetter(field), annotations))
+        for at, attributes in with_attributes:
+            given[at] = attributes.get(field, given[at])
+        if given.count(None) < len(given):
+            raters = [rater if new is None or new == "" else str(new) for rater, new in zip(raters, given, strict=True)]
     return raters
 
 
@@ -97,15 +115,23 @@ def write(output: ShapeOutput) -> bytes:
         images.append(own | {"id": image_id, "file_name": photo_name(image), "width": size[0], "height": size[1]})
         for item in items:
             ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": number_of[item.name]}
-            annotations.append(ids | as_annotation(item, size))
+            annotations.append(entry := ids | as_annotation(item, size))
+            if "attributes" in entry:
+                entry["attributes"] = _as_ascii(entry["attributes"])
+    categories = [
+        entry.fields.get("coco", {}) | {"id": numbers[key], "name": entry.name}
+        for key, entry in vocabulary.classes.items()
+    ]
     content = {
         "info": {"description": "The consensus of several experts' annotations"},
-        "licenses": vocabulary.settings.get("coco", {}).get("licenses", []),
-        "images": images,
+        "licenses": _as_ascii(vocabulary.settings.get("coco", {}).get("licenses", [])),
+        "images": _as_ascii(images),
         "annotations": annotations,
-        "categories": [
-            entry.fields.get("coco", {}) | {"id": numbers[key], "name": entry.name}
-            for key, entry in vocabulary.classes.items()
-        ],
+        "categories": _as_ascii(categories),
     }
-    return json.dumps(content).encode()
+    return encode(content)  # which writes numbers six times as fast
+
+
+def _as_ascii(value: object) -> Raw:
+    """Return JSON with only ASCII in it, since pycocotools reads a file in the system's encoding, and not as UTF-8."""
+    return Raw(json.dumps(value))

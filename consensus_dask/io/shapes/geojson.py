@@ -1,8 +1,11 @@
 """GeoJSON as QuPath writes it: one expert's objects on one slide, in pixels, with no size of the image."""
 
 import json
+from itertools import chain
 
 import numpy as np
+from msgspec import Raw
+from msgspec.json import decode, encode
 
 from consensus_dask.core.types import Floats
 from consensus_dask.errors import InputError
@@ -16,12 +19,12 @@ PROPERTIES = ("objectType", "name", "isLocked")  # that are voted on, like those
 USUAL_TYPE = "annotation"
 
 
-def read(content: Entry | list[Entry], file: FileBuilder) -> None:
+def read(content: dict[str, Raw] | list[Raw], file: FileBuilder) -> None:
     """Enter a collection or list of features, one feature, or one bare geometry."""
     reading, declared = file.reading(file.image()), set[str | None]()
-    features = content if isinstance(content, list) else content.get("features", [content])
-    for at in range(len(features)):
-        feature, features[at] = features[at], {}  # a slide's features are let go as they are packed
+    if isinstance(content, dict):
+        content = decode(content["features"], type=list[Raw]) if "features" in content else [Raw(encode(content))]
+    for feature in map(decode, content):
         geometry = feature["geometry"] if feature["type"] == "Feature" else feature
         if geometry is None:  # QuPath's root object, which stands for the whole image
             continue
@@ -51,13 +54,19 @@ def _enter(file: FileBuilder, tag: Tag, geometry: Entry) -> None:
             file.point(tag, x, y)
     elif kind in ("Polygon", "MultiPolygon"):
         polygons = geometry["coordinates"] if kind == "MultiPolygon" else [geometry["coordinates"]]
-        rings = [np.asarray(ring, float)[:, :2] for polygon in polygons for ring in polygon if len(ring)]
+        rings = [_vertices(ring) for polygon in polygons for ring in polygon if ring]
         if len(rings) == 1 and len(rings[0]) == 5 and (rings[0][0] == rings[0][4]).all():
             file.quadrilateral(tag, rings[0][:4], may_be_rotated=False)
         else:
             file.rings(tag, rings)
     else:
         raise InputError(f"{kind!r} is no type of GeoJSON's")
+
+
+def _vertices(ring: list[list[float]]) -> Floats:
+    """Return a ring's x and y. Any height is dropped."""
+    numbers = np.fromiter(chain.from_iterable(ring), float)  # twice as fast as np.array
+    return numbers.reshape(-1, 2) if len(numbers) == 2 * len(ring) else np.array([each[:2] for each in ring], float)
 
 
 def write(output: ShapeOutput) -> bytes:

@@ -12,6 +12,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
+from msgspec import Raw
+from msgspec.json import decode, encode
 from PIL import Image
 
 from consensus_dask.errors import InputError
@@ -44,9 +46,9 @@ ATTRIBUTE_TYPES = {
 SHAPE_KEYS = {"x", "points", "rle", "imageDataURL", "vertices", "sequence"}  # of which a region's value has one
 
 
-def read(content: list[Entry] | Entry, file: FileBuilder) -> None:
+def read(content: list[Raw] | dict[str, Raw], file: FileBuilder) -> None:
     """Enter each task that someone has finished. Of one person's annotations of an image, the last counts."""
-    tasks = content if isinstance(content, list) else [content]
+    tasks = list(map(decode, content if isinstance(content, list) else [encode(content)]))
     paths, latest = list(map(_path_of, tasks)), dict[tuple[int, str | None], Entry]()
     for task, path, name in zip(tasks, paths, _names(paths), strict=True):
         finished = [

@@ -7,6 +7,8 @@ from collections import defaultdict
 from io import BytesIO
 
 import numpy as np
+from msgspec import Raw
+from msgspec.json import decode
 from PIL import Image
 
 from consensus_dask.io.shapes.output import ShapeOutput, photo_name
@@ -20,8 +22,9 @@ from consensus_dask.objects.shapes import Form
 VERSION = "5.5.0"  # the oldest LabelMe whose files have all of the fields that are written
 
 
-def read(content: Entry, file: FileBuilder) -> None:
+def read(fields: dict[str, Raw], file: FileBuilder) -> None:
     """Enter a file's shapes. Polygons that share a group and a label are the parts of one object."""
+    content = {key: decode(text) for key, text in fields.items() if key != "imageData"}
     path = str(content.get("imagePath") or "").replace("\\", "/").rpartition("/")[2]
     reading = file.reading(file.image(file_name=path, size=(content.get("imageWidth"), content.get("imageHeight"))))
     groups = defaultdict[object, list[Entry]](list)

@@ -1,11 +1,11 @@
 """What a format's writer is given: the consensus's objects on some images."""
 
-import json
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.json import decode
 
 from consensus_dask.core.types import Floats, Ints
 from consensus_dask.io.shapes.source import ImageEntry
@@ -71,10 +71,11 @@ class ShapeOutput(NamedTuple):
 
 def photo_name(image: ImageEntry) -> str:
     """Return the name of an image's photograph: as its tool knows it, or else a guess."""
-    return image.file_name or (image.name if stem_of(image.name) != image.name else f"{image.name}.png")
+    name = image.file_name or (image.name if stem_of(image.name) != image.name else f"{image.name}.png")
+    return name.encode(errors="replace").decode()  # a file's name need not be Unicode
 
 
 def own_fields(image: ImageEntry, option: str) -> Entry:
     """Return the rest of an image's entry if it came from the format that is being written."""
-    fields: Entry = json.loads(image.fields) if image.format == option else {}
+    fields: Entry = decode(image.fields) if image.format == option else {}
     return fields

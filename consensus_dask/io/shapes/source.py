@@ -1,6 +1,5 @@
 """A parsed file of shapes, whatever its format: its images, who read each, and what they drew."""
 
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.json import encode
 
 from consensus_dask.core.types import Ints
 from consensus_dask.errors import InputError
@@ -169,7 +169,7 @@ class FileBuilder(ShapeBuilder):
             raise InputError(f"it gives the image {file_name} the size {width} × {height}")
         number = self._image_of_name.setdefault(folded(name), len(self._images))
         if number == len(self._images):
-            text = json.dumps(fields) if fields else "{}"
+            text = encode(fields).decode() if fields else "{}"
             self._images.append(ImageEntry(name, file_name, width, height, self._format.option, text, **flags))
             self._readings.append({})
         elif not self._images[number].size:
@@ -194,7 +194,7 @@ class FileBuilder(ShapeBuilder):
                 self._images[self._reading_image[reading]] = image._replace(width=size[0], height=size[1])
             elif image.size != size:
                 self.problems[reading] = "a mask's runs don't cover its image of {} × {}".format(*image.size)
-        sizes = [(RELATIVE_SIDE,) * 2 if each.is_relative else each.size or (np.nan,) * 2 for each in self._images]
+        sizes = [(RELATIVE_SIDE,) * 2 if each.is_relative else each.size or (0, 0) for each in self._images]
         built = self.finish(np.array(sizes, float).reshape(-1, 2)[self._reading_image])
         left_out = defaultdict[int, Counter[str]](Counter)
         for (reading, what), number in built.left_out.items():

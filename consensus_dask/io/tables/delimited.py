@@ -28,6 +28,8 @@ MISSING = [*pyarrow.csv.ConvertOptions().null_values, "<NA>"]
 DECIMAL_COMMA = re.compile(r"-?(?![1-9]\d{0,2},\d{3}$)[\d.]*,\d+([eE][-+]?\d+)?")  # but 1,234 could be a thousand
 SPACED = re.compile(r'[-+.\deE\s]+|".*\s')  # a line of numbers or of quoted cells, but not one such as T cell
 THOUSANDS = re.compile(r"-?\d{1,3}(\.\d{3})+(,\d+)?")
+NEEDS_QUOTES = re.compile(r'[,"\r\n]')
+WRITTEN_ROWS = 2**16  # at a time, which bounds the memory of their cells
 FORMULA = re.compile(r"^(?![-+]?\d+(\.\d+)?$)(?=[-+=@\t\r])")  # the start of text that a spreadsheet would run
 Row = list[str]
 ArrowColumn = Any  # Arrow's arrays have no types
@@ -63,19 +65,31 @@ def read(source: TableSource) -> Matrix:
 
 
 def write(table: pd.DataFrame) -> bytes:
-    """Return the table as the bytes of a CSV file.
+    """Return the table as the bytes of a CSV file, as pandas would write it, but several times as fast."""
+    content = [b",".join(map(_as_cell, table.columns)) + b"\n"]
+    for first in range(0, len(table), WRITTEN_ROWS):
+        columns = [_as_cells(column) for _, column in table.iloc[first : first + WRITTEN_ROWS].items()]
+        lines = pc.binary_join_element_wise(*columns, b",", null_handling="replace")
+        content += [pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), b"\n")[0].as_py(), b"\n"]
+    return b"".join(content)
 
-    Text that a spreadsheet would run as a formula gets an apostrophe before it, also in `table` itself.
-    """
-    for index, dtype in enumerate(table.dtypes):
-        if dtype.kind not in "biuf":
-            table.isetitem(index, [_without_formula(cell) for cell in table.iloc[:, index].fillna("")])
-    return table.rename(columns=_without_formula).to_csv(index=False).encode(errors="replace")
+
+def _as_cells(column: pd.Series[Any]) -> ArrowColumn:
+    """Return a column's cells as bytes, with null for a missing value."""
+    if column.dtype.kind not in "iuf":
+        codes, distinct = pd.factorize(column)
+        return pa.array(list(map(_as_cell, distinct.tolist())), pa.binary()).take(pa.array(codes, mask=codes < 0))
+    cells = pa.array(column).cast(pa.string())
+    if column.dtype.kind == "f":  # a whole number keeps its point, so that the column is read back as floats
+        is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-"))
+        cells = pc.binary_join_element_wise(cells, pc.if_else(is_whole, ".0", ""), "")
+    return cells.cast(pa.binary())
 
 
-def _without_formula(cell: object) -> str:
-    """Return a cell as text that a spreadsheet will not run as a formula."""
-    return FORMULA.sub("'", str(cell))
+def _as_cell(value: object) -> bytes:
+    """Return a value as a cell. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    text = FORMULA.sub("'", str(value))
+    return ('"' + text.replace('"', '""') + '"' if NEEDS_QUOTES.search(text) else text).encode(errors="replace")
 
 
 def read_csv_content(url: str, header: bool | None) -> CsvContent:

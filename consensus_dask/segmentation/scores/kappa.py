@@ -35,7 +35,9 @@ class Ratings:
     def from_counts(
         cls, classes: Sequence[Any], label: Ints, n_alike: Floats, n_raters: Ints, sizes: Floats
     ) -> Ratings:
-        """Sum rows that each say: `n_alike` of the `n_raters` gave so many items (`sizes`) the class `classes[label]`."""
+        """Sum rows that each say: `n_alike` of the `n_raters` gave so many items (`sizes`) the class
+        `classes[label]`.
+        """
         is_rated = n_raters > 1
         n_raters, n_alike = n_raters[is_rated], n_alike[is_rated]
         ratings = n_alike * sizes[is_rated]
