@@ -12,7 +12,7 @@ from msgspec import ValidationError, convert
 from consensus_dask.core.words import count, counted
 from consensus_dask.errors import InputError
 from consensus_dask.objects.annotations import Annotation, enter_annotations
-from consensus_dask.objects.builder import NO_RADIUS, ShapeBuilder
+from consensus_dask.objects.builder import ShapeBuilder, points_left_out
 from consensus_dask.objects.fuse import fuse_readings
 from consensus_dask.objects.fusion import ObjectFusion
 from consensus_dask.objects.scores import score_readings
@@ -40,9 +40,9 @@ def fuse_objects(
     ----------
     objects : mapping or sequence
         For each expert, a list of COCO's annotations; an empty one says that they saw nothing. An annotation has a
-        `segmentation` (polygons or runs), or else a `bbox` [x, y, width, height], which is a point if it has no size.
-        Its class is its `category`, a name, or else its `category_id`. `iscrowd` and `attributes` are voted on, and
-        the attribute `rotation` turns a box clockwise round its centre, in degrees.
+        `segmentation` (polygons, runs or a binary mask), or else a `bbox` [x, y, width, height], which is a point if
+        it has no size. Its class is its `category`, a name, or else its `category_id`. `iscrowd` and `attributes` are
+        voted on, and the attribute `rotation` turns a box clockwise round its centre, in degrees.
     quorum : int or str, optional
         How many of the experts must have drawn an object for it to be kept: a count such as 3, or a share such as
         "75%". By default it is half.
@@ -64,7 +64,7 @@ def fuse_objects(
 
     References
     ----------
-    docs/methods.md describes the method, and docs/scores.md the scores.
+    docs/objects.md describes the method and the scores.
 
     Examples
     --------
@@ -82,9 +82,10 @@ def fuse_objects(
     experts, builder = list(by_expert), ShapeBuilder()
     annotations = [entry for drawn in by_expert.values() for entry in drawn]
     reading = [number for number, drawn in enumerate(by_expert.values()) for _ in drawn]
-    problems = enter_annotations(
-        builder, annotations, reading, [each.category or each.category_id for each in annotations]
-    )
+    if len({each.image_id for each in annotations}) > 1:
+        _check_one_image(by_expert)
+    names = [each.category_id if each.category is None else each.category for each in annotations]
+    problems = enter_annotations(builder, annotations, reading, names)
     built = builder.finish()
     for number, problem in (problems | built.problems).items():
         raise InputError(f"expert {experts[number]!r}: {problem}")
@@ -92,18 +93,25 @@ def fuse_objects(
     left_out = Counter[str]()
     for (_, what), number in built.left_out.items():
         left_out[what] += number
-    if radius is None and (n_points := built.shapes.n_points):
-        if n_points == built.shapes.count:
-            raise InputError("there are only points: give the radius within which two are of one object, in pixels")
-        left_out[NO_RADIUS] = n_points
+    if radius is None and built.shapes.n_points:
+        left_out += points_left_out(built.shapes.n_points, built.shapes.count, "the radius")
+    if len(sizes := {size for _, size in builder.mask_sizes}) > 1:
+        raise InputError(f"the masks are of images of different widths and heights: {sorted(sizes)}")
     if left_out:
         warnings.warn(f"not fused: {counted(left_out)}", stacklevel=2)
     if isinstance(quorum, int) and quorum > len(experts):
         warnings.warn(f"{count(len(experts), 'expert')} can't meet a quorum of {quorum}", stacklevel=2)
 
     readings = Readings(built.shapes, built.reading, np.zeros(len(experts), np.int64), np.zeros(len(experts), bool), 1)
-    fused, size = fuse_readings(readings, options), max((size for _, size in builder.mask_sizes), default=None)
+    fused, size = fuse_readings(readings, options), min(sizes, default=None)
     return ObjectFusion(fused.objects, experts, partial(score_readings, fused), size, float(fused.gap[0]))
+
+
+def _check_one_image(by_expert: dict[Hashable, list[Annotation]]) -> None:
+    """Raise if an expert's annotations are of several images. Different experts may number one image differently."""
+    for expert, drawn in by_expert.items():
+        if len({each.image_id for each in drawn} - {None}) > 1:
+            raise InputError(f"expert {expert!r} has annotations with several image_ids: give those of one image")
 
 
 def _by_expert(objects: Any) -> dict[Hashable, list[Annotation]]:

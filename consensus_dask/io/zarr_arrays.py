@@ -215,10 +215,6 @@ class StoredArray:
         """The shape of one stored chunk."""
         return _layout(self.metadata).chunks
 
-    def chunk_keys(self, region: tuple[slice, ...] = ()) -> list[str]:
-        """Return the paths, within the array, of the chunk files that the slices `region` touch; by default all."""
-        return [key for key, _, _ in _layout(self.metadata).chunks_in(region or (slice(None),) * len(self.shape))]
-
     def __getitem__(self, region: tuple[slice, ...]) -> Array:
         layout = _layout(self.metadata)
         places = list(layout.chunks_in(region))

@@ -25,6 +25,7 @@ class Annotation(Struct, gc=False):
     """The fields of an annotation that are used. They are checked as it is entered, so that a bad one fails alone."""
 
     id: Any = None
+    image_id: Any = None
     category: Any = None
     category_id: Any = None
     bbox: Any = None
@@ -39,10 +40,11 @@ def enter_annotations(
 ) -> dict[int, str]:
     """Enter COCO's annotations, each with its reading and its class. Return what is wrong with any reading."""
     others: Sequence[int] = range(len(annotations))
-    is_plain = [
-        not (each.segmentation or each.iscrowd or each.attributes) and each.keypoints is None for each in annotations
-    ]
     with suppress(ValueError, TypeError):  # then the boxes are entered one by one, which finds the bad ones
+        is_plain = [
+            not (each.segmentation or each.iscrowd or each.attributes) and each.keypoints is None
+            for each in annotations
+        ]
         given = [each.bbox for each in compress(annotations, is_plain)]
         boxes = np.fromiter(chain.from_iterable(given), float).reshape(-1, 4)
         if set(map(len, given)) == {4} and np.count_nonzero(boxes[:, 2] + abs(boxes[:, 3])) == len(boxes):  # no points
@@ -71,6 +73,8 @@ def _enter_annotation(shapes: ShapeBuilder, entry: Annotation, reading: int, nam
         del attributes["occluded"]
     tag, keypoints = shapes.tag(reading, name, attributes), [] if entry.keypoints is None else list(entry.keypoints)
     outline = decode(entry.segmentation or b"null") if isinstance(entry.segmentation, Raw) else entry.segmentation
+    if isinstance(outline, np.ndarray):
+        outline = rle.encode(np.asfortranarray(outline > 0)) if outline.dtype in (bool, np.uint8) else outline.tolist()
     if len(keypoints) > 3:
         shapes.leave_out(reading, SKELETONS)
     if isinstance(outline, dict):
@@ -79,7 +83,8 @@ def _enter_annotation(shapes: ShapeBuilder, entry: Annotation, reading: int, nam
         shapes.rings(tag, trace_run_lengths(lengths, (int(width), int(height))), form=Form.MASK)
         shapes.mask_sizes.add((reading, (int(width), int(height))))
     elif outline and any(not isinstance(part, list) or part for part in outline):
-        shapes.rings(tag, outline if np.iterable(outline[0]) else [outline], Fill.UNION)
+        is_one_ring = not np.iterable(outline[0]) or all(len(part) == 2 for part in outline)  # flat, or as [x, y]
+        shapes.rings(tag, [outline] if is_one_ring else outline, Fill.UNION)
     elif len(keypoints) == 3:
         shapes.point(tag, *map(float, keypoints[:2]))
     elif len(box := () if entry.bbox is None else entry.bbox) != 4:

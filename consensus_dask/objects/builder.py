@@ -81,7 +81,7 @@ class ShapeBuilder:
     def tag(self, reading: int, name: Hashable, attributes: Attributes | None = None, plane: int = 0) -> Tag:
         """Return the tag for a shape of a reading, with the class of this name."""
         if (spelling := repr(attributes or None)) not in self._attribute_of:  # which is much quicker to make than JSON
-            text = json.dumps(attributes or {}, sort_keys=True, default=str)
+            text = json.dumps(attributes or {}, sort_keys=True, default=_as_plain_value)
             self._attribute_of[spelling] = self._attributes.setdefault(text, len(self._attributes))
         return Tag(reading, self.label_of(name), self._attribute_of[spelling], plane)
 
@@ -227,6 +227,20 @@ def _with_sound_rings(shapes: Shapes, state: Ints, fill: Ints, size: Floats) -> 
     state[rows] = SOUND
     state[(state == SOUND) & (shapes.form > Form.BOX) & (areas_of(shapes.outlines) <= 0)] = FLAT
     return shapes
+
+
+def _as_plain_value(value: object) -> object:
+    """Return a value that JSON lacks as one that it has: NumPy's as Python's own, and any other as text."""
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+
+
+def points_left_out(n_points: int, n_shapes: int, option: str) -> Counter[str]:
+    """Return the count of the points that no radius was given for. If there is nothing else, ask for that `option`."""
+    if n_points == n_shapes > 0:
+        raise InputError(
+            f"there are only points: give {option}, the distance in pixels within which two are of one object"
+        )
+    return +Counter({NO_RADIUS: n_points})
 
 
 def plane_number(depth: int, frame: int) -> int:

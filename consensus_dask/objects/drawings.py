@@ -1,7 +1,6 @@
 """What each expert made of each object: drew it, missed it, split it, or merged it with another.
 
-The results are held in *slots*: one for each object and each expert who read its image, object by object.
-Mergers and splits are told from bounds alone, among shapes of one class.
+The table of objects by experts is ragged, so it is held flat, object by object. A place in it is a *slot*.
 """
 
 from typing import NamedTuple
@@ -10,20 +9,22 @@ import numpy as np
 
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Bools, Floats, Ints
+from consensus_dask.objects.boxes import median_in_place
+from consensus_dask.objects.edges import areas_of, edges_of, shared_area
 from consensus_dask.objects.members import Members
 from consensus_dask.objects.overlaps import box_overlap, layers, touching_bounds
-from consensus_dask.objects.shapes import NO_CLASS, Readings, are_alike, starts
-from consensus_dask.segmentation.scores.objects import MIN_SHARE_COVERED, Drawing
+from consensus_dask.objects.shapes import NO_CLASS, Outlines, Readings, are_alike, starts
+from consensus_dask.segmentation.scores.objects import Drawing
 
-# A shape merges objects, and an object is split into shapes, if the largest part covers at most this share of the
-# whole. A higher share takes a loose box with a small missed object in it for a merger. It was not tuned.
-MAX_SHARE_OF_PART = 2 / 3
-MIN_SHARE_INSIDE = 0.75  # of a part, in the whole; at a half, a box that lies between two objects would merge them
+# A whole has parts if each lies this far within it, none covers more than this share of it, and together they fill this
+# share. Looser limits take a box between two objects, a loose box with a small missed object in it, or a lazy box round
+# the whole image for a merger. They were not tuned.
+MIN_SHARE_INSIDE, MAX_SHARE_OF_PART, MIN_SHARE_FILLED = 0.75, 2 / 3, 0.15
 NO_SHAPE = -1
 NOT_DRAWN, DRAWN, SPLIT, MERGED = map(int, (Drawing.NOT_DRAWN, Drawing.DRAWN, Drawing.SPLIT, Drawing.MERGED))
 
 
-class Slots(NamedTuple):
+class Drawings(NamedTuple):
     """The experts' drawings of the objects.
 
     Attributes
@@ -31,7 +32,7 @@ class Slots(NamedTuple):
     start : (n_objects + 1,) array
         Where each object's slots start.
     n_votes : (n_objects,) array
-        How many experts drew each object in any way.
+        How many experts drew each object in any way, but for those whose drawing of it is a merger of others.
     member : (n_slots,) array
         The expert's shape that was matched to the object, or NO_SHAPE.
     drawing, given : (n_slots,) arrays
@@ -49,30 +50,48 @@ class Slots(NamedTuple):
     is_piece: Bools
 
 
-def fill_slots(
-    readings: Readings,
-    n_experts: Ints,
-    object_of: Ints,
-    members: Members,
-    image: Ints,
-    bounds: Floats,
-    label: Ints,
-    has_quorum: Bools,
-) -> Slots:
-    """Return the slots of the objects. The last four arguments describe those: `bounds` may be rough, and `has_quorum`
-    says whether enough drawings were matched to keep one.
+class Matched(NamedTuple):
+    """The objects as the matching leaves them.
+
+    `object_of` has each shape's. Each object has its `members`, its image, rough `bounds` and its class, and it
+    `has_quorum` if enough drawings were matched to keep it.
     """
-    shapes, start = readings.shapes, starts(n_experts[image])
+
+    object_of: Ints
+    members: Members
+    image: Ints
+    bounds: Floats
+    label: Ints
+    has_quorum: Bools
+
+
+class Nested(NamedTuple):
+    """Pairs of a shape and an object of its class that it was not matched to, of which one lies mostly in the other.
+
+    `shares` has a row for each pair: the share of the shape, and that of the object, which the two have in common.
+    """
+
+    shape: Ints
+    object: Ints
+    shares: Floats
+
+
+def find_drawings(readings: Readings, n_experts: Ints, matched: Matched) -> Drawings:
+    """Return what each expert made of each object. `n_experts` is each image's."""
+    shapes, members = readings.shapes, matched.members
     column = _columns(readings.image, readings.is_correction)[readings.reading]
-    slots = _slots_of_members(start, object_of, column, shapes.label)
-    if shapes.count == len(slots.member) and has_quorum.all():  # everyone drew everything
-        return slots
-    bounds, label = np.concatenate([shapes.bounds, bounds]), np.concatenate([shapes.label, label])
-    layer, is_object = layers(readings.image[readings.reading], shapes.plane), np.zeros(len(bounds), np.int64)
+    drawings = _as_matched(starts(n_experts[matched.image]), matched.object_of, column, shapes.label)
+    if shapes.count == len(drawings.member) and matched.has_quorum.all():  # everyone drew everything
+        return drawings
+    bounds, layer = (
+        np.concatenate([shapes.bounds, matched.bounds]),
+        layers(readings.image[readings.reading], shapes.plane),
+    )
+    is_object = np.zeros(len(bounds), np.int64)
     is_object[shapes.count :] = 1
-    pairs = touching_bounds(bounds, np.concatenate([layer, layer[members.shape[members.start[:-1]]]]), is_object)
-    _mark_mergers_and_splits(slots, bounds, label, object_of, column, has_quorum, members, *pairs)
-    return slots
+    touching = touching_bounds(bounds, np.concatenate([layer, layer[members.shape[members.start[:-1]]]]), is_object)
+    _mark_parts(drawings, matched, shapes.outlines, shapes.label, column, *touching)
+    return drawings
 
 
 @kernel
@@ -86,8 +105,8 @@ def _columns(image: Ints, is_correction: Bools) -> Ints:
 
 
 @kernel
-def _slots_of_members(start: Ints, object_of: Ints, column: Ints, label: Ints) -> Slots:
-    """Return the slots as the matching alone fills them. `column` is each shape's expert's place in its image."""
+def _as_matched(start: Ints, object_of: Ints, column: Ints, label: Ints) -> Drawings:
+    """Return the drawings that the matching alone gives. `column` is each shape's expert's place in its image."""
     member, drawing, given = np.full(start[-1], NO_SHAPE), np.full(start[-1], NOT_DRAWN), np.full(start[-1], NO_CLASS)
     n_votes = np.zeros(len(start) - 1, np.int64)
     for row in range(len(object_of)):
@@ -95,78 +114,158 @@ def _slots_of_members(start: Ints, object_of: Ints, column: Ints, label: Ints) -
             slot = start[object_of[row]] + column[row]
             member[slot], drawing[slot], given[slot] = row, DRAWN, label[row]
             n_votes[object_of[row]] += 1
-    return Slots(start, n_votes, member, drawing, given, np.zeros(len(label), np.bool_), np.zeros(len(label), np.bool_))
+    return Drawings(
+        start, n_votes, member, drawing, given, np.zeros(len(label), np.bool_), np.zeros(len(label), np.bool_)
+    )
 
 
 @kernel
-def _mark_mergers_and_splits(
-    slots: Slots,
-    bounds: Floats,
-    label: Ints,
-    object_of: Ints,
-    column: Ints,
-    has_quorum: Bools,
-    members: Members,
-    first: Ints,
-    second: Ints,
+def _mark_parts(
+    drawings: Drawings, matched: Matched, outlines: Outlines, label: Ints, column: Ints, first: Ints, second: Ints
 ) -> None:
-    """Update the slots from the pairs of a shape and an object that overlap. In `bounds`, the shapes come first.
-
-    A shape's parts are the objects that lie mostly in it, that its expert has not drawn otherwise, and that have a
-    quorum or two drawings. The parts of an object with a quorum are one expert's shapes that lie mostly in it and
-    belong to no other such object. The first pass counts the parts and finds the largest, and the second marks those
-    whose whole has several and no dominant one. A stray shape with just one part is a loose drawing of that.
+    """Mark the mergers and splits, from the pairs of touching bounds, in which the objects are numbered after
+    the shapes.
     """
-    n_shapes = len(object_of)
-    objects_in_shape, shapes_in_slot = np.zeros(n_shapes, np.int64), np.zeros(len(slots.member), np.int64)
-    largest_in_shape, largest_in_slot = np.zeros(n_shapes), np.zeros(len(slots.member))
-    for is_marking in (False, True):
-        for pair in range(len(first)):
-            row, other = min(first[pair], second[pair]), max(first[pair], second[pair])
-            number = other - n_shapes
-            is_member, shared = object_of[row] == number, box_overlap(bounds, row, bounds, other)
-            is_confirmed = has_quorum[number] or members.start[number + 1] - members.start[number] > 1
-            if not (
-                is_confirmed and column[row] >= 0 and shared > 0 and (is_member or are_alike(label[row], label[other]))
-            ):
-                continue
-            slot = slots.start[number] + column[row]
-            of_shape = shared / box_overlap(bounds, row, bounds, row)
-            of_object = shared / box_overlap(bounds, other, bounds, other)
-            in_shape = is_member or (of_object >= MIN_SHARE_INSIDE and slots.member[slot] == NO_SHAPE)
-            in_object = has_quorum[number] and (
-                is_member or (of_shape >= MIN_SHARE_INSIDE and not has_quorum[object_of[row]])
+    areas = areas_of(outlines)
+    nested = Nested(np.empty_like(first), np.empty_like(first), np.empty((len(first), 2)))
+    n_nested = 0
+    for pair in range(len(first)):
+        row, number = min(first[pair], second[pair]), max(first[pair], second[pair]) - len(label)
+        if column[row] < 0 or matched.object_of[row] == number or not are_alike(label[row], matched.label[number]):
+            continue
+        smaller = min(
+            box_overlap(outlines.bounds, row, outlines.bounds, row),
+            box_overlap(matched.bounds, number, matched.bounds, number),
+        )
+        if 2 * box_overlap(outlines.bounds, row, matched.bounds, number) > smaller > 0:
+            nested.shape[n_nested], nested.object[n_nested] = row, number
+            nested.shares[n_nested, 0], nested.shares[n_nested, 1] = _shares(
+                outlines, areas, row, matched.members, number
             )
-            if not is_marking:
-                if is_member:  # the object's bounds are partly this shape's doing
-                    of_shape, of_object = _shares_with_other_drawings(bounds, row, members, number)
-                if in_shape:
-                    objects_in_shape[row] += 1
-                    largest_in_shape[row] = max(largest_in_shape[row], of_shape)
-                if in_object:
-                    shapes_in_slot[slot] += 1
-                    largest_in_slot[slot] = max(largest_in_slot[slot], of_object)
-            elif in_shape and objects_in_shape[row] > 1 and largest_in_shape[row] <= MAX_SHARE_OF_PART:
-                slots.n_votes[number] += slots.drawing[slot] == NOT_DRAWN
-                slots.drawing[slot], slots.given[slot], slots.is_merger[row] = MERGED, label[row], True
-            elif in_object and shapes_in_slot[slot] > 1 and largest_in_slot[slot] <= MAX_SHARE_OF_PART:
-                slots.n_votes[number] += slots.drawing[slot] == NOT_DRAWN
-                slots.drawing[slot], slots.given[slot], slots.is_piece[row] = SPLIT, label[row], True
-            elif in_shape and not is_member and not has_quorum[object_of[row]] and of_shape >= MIN_SHARE_COVERED:
-                slots.n_votes[number] += slots.drawing[slot] == NOT_DRAWN
-                slots.drawing[slot], slots.given[slot] = DRAWN, label[row]
+            n_nested += 1
+    if n_nested:
+        nested = Nested(nested.shape[:n_nested], nested.object[:n_nested], nested.shares)
+        own_shares = np.empty((len(label), 2))  # of a shape and its own object, for the shapes that need them
+        for pair in range(n_nested):
+            row = nested.shape[pair]
+            for each in (row, drawings.member[drawings.start[nested.object[pair]] + column[row]]):
+                if each != NO_SHAPE:
+                    own_shares[each, 0], own_shares[each, 1] = _shares(
+                        outlines, areas, each, matched.members, matched.object_of[each]
+                    )
+        _mark_mergers(drawings, matched, nested, own_shares, label, column)
+        _mark_splits(drawings, matched, nested, own_shares, label, column)
 
 
 @kernel
-def _shares_with_other_drawings(bounds: Floats, row: int, members: Members, number: int) -> tuple[float, float]:
-    """Return the mean share of a shape that the object's other drawings cover, and of them that it covers; or 1
-    and 1.
+def _shares(outlines: Outlines, areas: Floats, row: int, members: Members, number: int) -> tuple[float, float]:
+    """Return the share of a shape, and of an object, that the two have in common; or 1 and 1 if it is the only drawing.
+
+    They are medians over the object's other drawings. A box is compared with an outline's bounds.
     """
-    n_others = members.start[number + 1] - members.start[number] - 1
-    of_shape = of_others = 0.0
-    for other in members.shape[members.start[number] : members.start[number + 1]]:
-        if other != row:
-            shared = box_overlap(bounds, row, bounds, other)
-            of_shape += shared / box_overlap(bounds, row, bounds, row)
-            of_others += shared / box_overlap(bounds, other, bounds, other)
-    return (of_shape / n_others, of_others / n_others) if n_others else (1.0, 1.0)
+    own = members.shape[members.start[number] : members.start[number + 1]]
+    of_shape, of_object, n_others, bounds, pair = (
+        np.ones(len(own) + 1),
+        np.ones(len(own) + 1),
+        0,
+        outlines.bounds,
+        np.full(2, row),
+    )
+    for other in own:
+        if other == row:
+            continue
+        shared = box_overlap(bounds, row, bounds, other)
+        area, other_area = box_overlap(bounds, row, bounds, row), box_overlap(bounds, other, bounds, other)
+        if outlines.rings[row, 0] < outlines.rings[row, 1] and outlines.rings[other, 0] < outlines.rings[other, 1]:
+            pair[1] = other
+            edges, start = edges_of(outlines, pair)
+            shared, area, other_area = shared_area(edges, start[1]), areas[row], areas[other]
+        of_shape[n_others], of_object[n_others] = shared / area, shared / other_area
+        n_others += 1
+    odd = n_others | 1  # a 1 is added to an even number, so that a tie says that they are alike
+    return median_in_place(of_shape[:odd]), median_in_place(of_object[:odd])
+
+
+@kernel
+def _mark_mergers(
+    drawings: Drawings, matched: Matched, nested: Nested, own_shares: Floats, label: Ints, column: Ints
+) -> None:
+    """Mark the shapes that have several objects as parts, and the loose drawings, which are stray shapes with just one.
+
+    A part has a quorum or two drawings, and none by the shape's expert. The shape's own object is a part too if it is
+    much smaller than the shape. If it is not, the others must have been drawn at least as often as it.
+    """
+    n_parts, filled, largest = np.zeros(len(label), np.int64), np.zeros(len(label)), np.zeros(len(label))
+    is_part = np.zeros(len(nested.shape), np.bool_)
+    for pair in range(len(is_part)):
+        row, number, own = nested.shape[pair], nested.object[pair], matched.object_of[nested.shape[pair]]
+        n_drawings, n_own = _n_drawings(matched, number), _n_drawings(matched, own)
+        is_part[pair] = (
+            nested.shares[pair, 1] >= MIN_SHARE_INSIDE
+            and drawings.member[drawings.start[number] + column[row]] == NO_SHAPE
+            and (matched.has_quorum[number] or n_drawings > 1)
+            and (own_shares[row, 0] <= MAX_SHARE_OF_PART or n_drawings >= n_own)
+        )
+        if is_part[pair]:
+            if n_parts[row] == 0 and own_shares[row, 0] <= MAX_SHARE_OF_PART:
+                n_parts[row], filled[row] = 1, own_shares[row, 0]
+            n_parts[row] += 1
+            filled[row], largest[row] = filled[row] + nested.shares[pair, 0], max(largest[row], nested.shares[pair, 0])
+
+    for pair in range(len(is_part)):
+        row, number, own = nested.shape[pair], nested.object[pair], matched.object_of[nested.shape[pair]]
+        if not is_part[pair] or filled[row] < MIN_SHARE_FILLED:
+            continue
+        if n_parts[row] > 1 and largest[row] <= MAX_SHARE_OF_PART:
+            _vote(drawings, number, column[row], MERGED, label[row])
+            if own_shares[row, 0] <= MAX_SHARE_OF_PART:
+                _vote(drawings, own, column[row], MERGED, label[row])
+            elif not drawings.is_merger[row]:  # a vote for the parts is none for the whole
+                drawings.n_votes[own] -= 1
+            drawings.is_merger[row] = True
+        elif not matched.has_quorum[own] and nested.shares[pair, 0] >= MIN_SHARE_FILLED:
+            _vote(drawings, number, column[row], DRAWN, label[row])
+
+
+@kernel
+def _mark_splits(
+    drawings: Drawings, matched: Matched, nested: Nested, own_shares: Floats, label: Ints, column: Ints
+) -> None:
+    """Mark the objects with a quorum in which one expert has several shapes, none of which is another such object's."""
+    n_parts, filled, largest = (
+        np.zeros(len(drawings.member), np.int64),
+        np.zeros(len(drawings.member)),
+        np.zeros(len(drawings.member)),
+    )
+    for is_marking in (False, True):  # the first pass measures
+        for pair in range(len(nested.shape)):
+            row, number = nested.shape[pair], nested.object[pair]
+            slot, is_stray = drawings.start[number] + column[row], not matched.has_quorum[matched.object_of[row]]
+            member = drawings.member[slot]
+            if not (matched.has_quorum[number] and is_stray and nested.shares[pair, 0] >= MIN_SHARE_INSIDE):
+                continue
+            if not is_marking:
+                if n_parts[slot] == 0 and member != NO_SHAPE:
+                    n_parts[slot], filled[slot], largest[slot] = 1, own_shares[member, 1], own_shares[member, 1]
+                n_parts[slot] += 1
+                filled[slot], largest[slot] = (
+                    filled[slot] + nested.shares[pair, 1],
+                    max(largest[slot], nested.shares[pair, 1]),
+                )
+            elif n_parts[slot] > 1 and largest[slot] <= MAX_SHARE_OF_PART and filled[slot] >= MIN_SHARE_FILLED:
+                _vote(drawings, number, column[row], SPLIT, label[row])
+                drawings.is_piece[row] = drawings.is_piece[row if member == NO_SHAPE else member] = True
+
+
+@kernel
+def _n_drawings(matched: Matched, number: int) -> int:
+    """Return how many shapes were matched to an object."""
+    return int(matched.members.start[number + 1] - matched.members.start[number])
+
+
+@kernel
+def _vote(drawings: Drawings, number: int, column: int, drawing: int, label: int) -> None:
+    """Note what an expert made of an object, and count that as a vote unless they have one."""
+    slot = drawings.start[number] + column
+    drawings.n_votes[number] += drawings.drawing[slot] == NOT_DRAWN
+    drawings.drawing[slot], drawings.given[slot] = drawing, label

@@ -4,25 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Floats, Ints
 from consensus_dask.model.agreement import votes_needed
 from consensus_dask.objects.boxes import merge_boxes, precision_weights
-from consensus_dask.objects.drawings import Slots, fill_slots
+from consensus_dask.objects.drawings import Drawings, Matched, find_drawings
 from consensus_dask.objects.matching import match_shapes
 from consensus_dask.objects.members import ClassVote, Members, summed_inner_iou, vote_on_attributes, vote_on_classes
 from consensus_dask.objects.merging import merge_shapes
 from consensus_dask.objects.overlaps import Overlaps, find_overlaps
-from consensus_dask.objects.shapes import Form, Readings, Shapes, starts
+from consensus_dask.objects.shapes import Form, Readings, Shapes
+from consensus_dask.objects.sorting import sorted_by
 from consensus_dask.objects.table import FusedObjects
 from consensus_dask.options import Options
 
+MAX_DRAWINGS = 2**20  # of one object, far above the limit on experts
 NEVER = 2**62  # the votes that an object needs if a correction lacks it
 
 
 class Fused(NamedTuple):
     """The objects of some images, and what the experts' scores need besides.
 
-    `readings` has the shapes in the order that `overlaps`, `object_of` and `slots` refer to. `gap` is each image's.
+    `readings` has the shapes in the order that `overlaps`, `object_of` and `drawings` refer to. `gap` is each image's.
     """
 
     objects: FusedObjects
@@ -30,7 +33,7 @@ class Fused(NamedTuple):
     readings: Readings
     overlaps: Overlaps
     object_of: Ints
-    slots: Slots
+    drawings: Drawings
     classes: ClassVote
 
 
@@ -42,8 +45,9 @@ def fuse_readings(readings: Readings, options: Options) -> Fused:
     matching = match_shapes(readings, overlaps, options.time_limit)
 
     n_experts = np.bincount(readings.image[~readings.is_correction], minlength=readings.n_images)
-    every, object_of, image = _number_objects(shapes.bounds, readings.image[readings.reading], matching.object)
-    n_drawings, summed_iou = np.bincount(object_of), summed_inner_iou(overlaps, object_of)
+    rows, start, object_of, image = _number_objects(shapes.bounds, readings.image[readings.reading], matching.object)
+    every = Members(rows, start)
+    n_drawings, summed_iou = start[1:] - start[:-1], summed_inner_iou(overlaps, object_of)
     needed = ((n_experts + 1) // 2 if options.quorum is None else votes_needed(options.quorum, n_experts))[image]
     voters = every
     if np.count_nonzero(readings.is_correction):
@@ -55,10 +59,10 @@ def fuse_readings(readings: Readings, options: Options) -> Fused:
     weights = precision_weights(readings.reading, summed_iou, every, has_quorum)
     classes = vote_on_classes(shapes, voters)
     bounds = merge_boxes(shapes.bounds, weights, voters)
-    slots = fill_slots(readings, n_experts, object_of, every, image, bounds, classes.label, has_quorum)
+    drawings = find_drawings(readings, n_experts, Matched(object_of, every, image, bounds, classes.label, has_quorum))
     # A merger or a piece is a vote that an object is there, but does not say where it ends.
-    kept, whole = slots.n_votes >= needed, voters
-    if np.count_nonzero(is_partial := slots.is_merger | slots.is_piece):
+    kept, whole = drawings.n_votes >= needed, voters
+    if np.count_nonzero(is_partial := drawings.is_merger | drawings.is_piece):
         whole = voters.preferring(~is_partial)
         bounds = merge_boxes(shapes.bounds, weights, whole)
     merged = merge_shapes(shapes, whole, bounds, weights, summed_iou)
@@ -71,29 +75,46 @@ def fuse_readings(readings: Readings, options: Options) -> Fused:
         kept=kept,
         is_tied=classes.is_tied,
         iou=np.bincount(object_of, summed_iou) / np.where(n_drawings > 1, n_drawings * (n_drawings - 1), np.nan),
-        drawing=slots.drawing,
-        given=slots.given,
+        drawing=drawings.drawing,
+        given=drawings.given,
         n_experts=n_experts,
     )
-    return Fused(objects, matching.gap, readings, overlaps, object_of, slots, classes)
+    return Fused(objects, matching.gap, readings, overlaps, object_of, drawings, classes)
 
 
 def _in_fixed_order(readings: Readings, keeps_points: bool) -> Readings:
     """Sort each image's shapes by their hashes, so that the input's order does not even settle a tie."""
-    order = np.lexsort((readings.shapes.hashes(decimals=6), readings.image[readings.reading]))
+    order = sorted_by(readings.image[readings.reading], readings.shapes.hashes(decimals=6))
     if not keeps_points and readings.shapes.n_points:  # but a correction is final
         order = order[((readings.shapes.form != Form.POINT) | readings.is_correction[readings.reading])[order]]
     return readings.take_shapes(order)
 
 
-def _number_objects(bounds: Floats, image: Ints, group: Ints) -> tuple[Members, Ints, Ints]:
-    """Return the objects' drawings, each shape's object, and each object's image. `image` and `group` are the shapes'.
+@kernel
+def _number_objects(bounds: Floats, image: Ints, group: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """Return the objects' `Members`, each shape's object, and each object's image. `image` and `group` are the shapes'.
 
     Objects are numbered by image, those that most experts drew first, and then from the top of the image down.
     """
-    n_drawings = np.bincount(group)
-    own_image = np.empty(len(n_drawings), np.int64)
-    own_image[group] = image
-    order = np.lexsort((np.bincount(group, bounds[:, 0]), np.bincount(group, bounds[:, 1]), -n_drawings, own_image))
-    object_of = order.argsort()[group]
-    return Members(object_of.argsort(kind="stable"), starts(n_drawings[order])), object_of, own_image[order]
+    n_objects = group.max() + 1 if len(group) else 0
+    n_drawings, rank, place = (
+        np.zeros(n_objects, np.int64),
+        np.zeros(n_objects, np.int64),
+        np.zeros(n_objects, np.int64),
+    )
+    for row in range(len(group)):
+        n_drawings[group[row]] += 1
+        rank[group[row]] = (image[row] + 1) * MAX_DRAWINGS - n_drawings[group[row]]
+        place[group[row]] += int(bounds[row, 1] * 2**20 + bounds[row, 0])  # by rows of pixels, and along each
+    order = sorted_by(rank, place)
+    number, start = np.empty(n_objects, np.int64), np.zeros(n_objects + 1, np.int64)
+    own_image, object_of, members = np.empty(n_objects, np.int64), np.empty(len(group), np.int64), group.copy()
+    for at in range(n_objects):
+        number[order[at]], own_image[at] = at, rank[order[at]] // MAX_DRAWINGS
+        start[at + 1] = start[at] + n_drawings[order[at]]
+    filled = start.copy()
+    for row in range(len(group)):
+        object_of[row] = number[group[row]]
+        members[filled[object_of[row]]] = row
+        filled[object_of[row]] += 1
+    return members, start, object_of, own_image

@@ -52,7 +52,7 @@ class Item(NamedTuple):
     def upright_box(self) -> tuple[list[float], float]:
         """Return the bounds of a rotated box before it is turned round its centre, and the angle."""
         (_, sides, degrees), centre = self.rotation(), self.rings()[0].mean(axis=0)
-        return rounded(np.concatenate([centre - sides / 2, centre + sides / 2])).tolist(), round(degrees, 4)
+        return rounded(np.concatenate([centre - sides / 2, centre + sides / 2])).tolist(), round(degrees, DECIMALS)
 
 
 def items_of(shapes: Shapes, names: Sequence[Hashable], support: Floats) -> Iterator[Item]:

@@ -83,16 +83,16 @@ def _threshold(label: int, other: int) -> float:
     return MIN_IOU if are_alike(label, other) else MIN_IOU_ACROSS_CLASSES
 
 
-def _solve(overlaps: Graph, readings: Readings, is_open: Bools, time_limit: float | None) -> tuple[Ints, float]:
+def _solve(graph: Graph, readings: Readings, is_open: Bools, time_limit: float | None) -> tuple[Ints, float]:
     """Return the best partition of the open shapes, in which the rest stay alone, and its gap as a share of the
     bound.
     """
-    n_shapes, label, reading = overlaps.n, readings.shapes.label, readings.reading
-    ends, budget = _near_pairs(overlaps, is_open), Budget.from_time_limit(time_limit)
+    n_shapes, label, reading = graph.n, readings.shapes.label, readings.reading
+    ends, budget = _near_pairs(graph, is_open), Budget.from_time_limit(time_limit)
     # No shape gains this much from all other experts' shapes together, so it never joins one of its own expert's.
     veto = 2.0 * np.bincount(readings.image).max()
     while True:
-        weights = _weights(overlaps, ends, label, reading, veto)
+        weights = _weights(graph, ends, label, reading, veto)
         solution = solve_graph(make_graph(n_shapes, ends, weights), budget)
         labels = solution.labels
         is_complete = _are_cliques(labels, n_shapes, ends, weights != 0)
@@ -141,19 +141,19 @@ def _near_pairs(graph: Graph, is_open: Bools) -> Ints:
 
 
 @kernel
-def _weights(overlaps: Graph, ends: Ints, label: Ints, reading: Ints, veto: float) -> Floats:
+def _weights(graph: Graph, ends: Ints, label: Ints, reading: Ints, veto: float) -> Floats:
     """Return the weight of each pair of shapes, which are sorted by their first.
 
     Those that overlap are in the graph.
     """
-    weights, edge_to = np.empty(len(ends)), np.full(overlaps.n, -1)
+    weights, edge_to = np.empty(len(ends)), np.full(graph.n, -1)
     for pair in range(len(ends)):
         node, other = ends[pair, 0], ends[pair, 1]
         if pair == 0 or node != ends[pair - 1, 0]:
-            for slot in range(overlaps.start[node], overlaps.start[node + 1]):
-                edge_to[overlaps.neighbour[slot]] = slot
-        if overlaps.start[node] <= edge_to[other] < overlaps.start[node + 1]:
-            weights[pair] = overlaps.weights[overlaps.edge[edge_to[other]]]
+            for slot in range(graph.start[node], graph.start[node + 1]):
+                edge_to[graph.neighbour[slot]] = slot
+        if graph.start[node] <= edge_to[other] < graph.start[node + 1]:
+            weights[pair] = graph.weights[graph.edge[edge_to[other]]]
         elif reading[node] == reading[other]:
             weights[pair] = -veto
         else:

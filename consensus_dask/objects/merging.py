@@ -10,7 +10,7 @@ from consensus_dask.objects.boxes import merge_rotated_boxes
 from consensus_dask.objects.edges import areas_of
 from consensus_dask.objects.members import Members
 from consensus_dask.objects.outlines import SIMPLIFIED_WITHIN, merge_outlines
-from consensus_dask.objects.overlaps import MATCH_IOU, iou_of_outlines
+from consensus_dask.objects.overlaps import MATCH_IOU, box_iou, iou_of_outlines
 from consensus_dask.objects.polygons import simplified
 from consensus_dask.objects.shapes import Form, Shapes, concatenate
 
@@ -58,14 +58,15 @@ def _merge_rings(
     One that is unlike even its most typical drawing becomes that.
     """
     outlines, rings, traced = shapes.outlines, list[list[Floats]](), list[tuple[int, int, float]]()
+    is_coarse = np.zeros(len(form), bool)
     for rows, own_form in zip(drawings, form.tolist(), strict=True):
         if own_form == Form.ROTATED_BOX:
             corners = np.array([shapes.rings_of(row)[0] for row in rows])
             rings.append([merge_rotated_boxes(corners, weights[rows])])
             continue
         vertices, ring_start, step = merge_outlines(outlines, areas, rows, own_form == Form.MASK)
-        bounds = ring_start.tolist()
-        rings.append([vertices[first:stop] for first, stop in pairwise(bounds)])
+        rings.append([vertices[first:stop] for first, stop in pairwise(ring_start.tolist())])
+        is_coarse[len(rings) - 1] = step > 1
         if own_form == Form.POLYGON:
             traced += [(len(rings) - 1, ring, step) for ring in range(len(rings[-1]))]
     if traced:
@@ -79,4 +80,6 @@ def _merge_rings(
     both = shapes.take(typical).compacted().take(np.tile(own, 2)).with_rings(own.tolist(), rings)
     both.form[own] = form
     iou = iou_of_outlines(both.outlines, areas_of(both.outlines), np.column_stack([own, own + len(own)]))
+    for at in np.flatnonzero(is_coarse).tolist():  # a thin or small part may have fallen through a coarse grid
+        iou[at] *= box_iou(both.bounds, at, both.bounds, at + len(own)) >= MATCH_IOU
     return both.take(np.where(iou >= MATCH_IOU, own, own + len(own))).compacted()

@@ -19,7 +19,7 @@ from consensus_dask.objects.shapes import Outlines
 
 # The grid's step is a pixel, but finer for polygons that are thin, and coarser for shapes that are huge.
 STEPS_ACROSS = 8  # at least, over the drawings' mean thickness; more keep sharper corners, at the square in time
-MAX_STEPS = 1024  # along the longer side, which bounds an object's time and memory
+MAX_CELLS, MAX_CELLS_OF_MASK = 2**21, 2**24  # which bound an object's time and memory
 SIMPLIFIED_WITHIN = 0.25  # steps, of the traced outline: at this, no cell of the grid changes sides
 
 
@@ -40,7 +40,7 @@ def merge_outlines(outlines: Outlines, areas: Floats, rows: Ints, is_mask: bool)
     step = 1.0
     while not is_mask and step * STEPS_ACROSS > 2 * area / length:
         step /= 2
-    while step * MAX_STEPS < max(right - left, bottom - top):
+    while ((right - left) / step + 3) * ((bottom - top) / step + 3) > (MAX_CELLS_OF_MASK if is_mask else MAX_CELLS):
         step *= 2
 
     # From here on, the unit is the step, and the grid has an empty cell all round.

@@ -11,6 +11,7 @@ from consensus_dask.errors import InputError
 from consensus_dask.model.matching import best_matching
 from consensus_dask.objects.edges import areas_of, edges_of, shared_area
 from consensus_dask.objects.shapes import Form, Outlines, Readings, are_alike
+from consensus_dask.objects.sorting import sorted_by
 
 MATCH_IOU = 0.5  # at which two objects count as the same in a score, as in the PASCAL and COCO challenges
 # Pairs take about 100 bytes each. Beyond this many, and this many for each shape, shapes must lie in absurd heaps.
@@ -23,7 +24,7 @@ class Overlaps(NamedTuple):
     """Pairs of shapes from two readings of one image, with their IoU, which is above 0.
 
     A box is compared with the bounds of an outline. Two points at a distance d within the radius have an "IoU" of
-    1 − d / (2 radius), so that they match in every score. A point overlaps nothing else.
+    1 − d / (3 radius), so that they match whatever their classes. A point overlaps nothing else.
     """
 
     first: Ints
@@ -38,6 +39,8 @@ def find_overlaps(readings: Readings, radius: float | None) -> Overlaps:
         bounds = bounds + np.outer(shapes.form == Form.POINT, [-radius, -radius, radius, radius]) * 0.501
     first, second = touching_bounds(bounds, layers(readings.image[readings.reading], shapes.plane), readings.reading)
     iou = _measure_iou(shapes.outlines, shapes.form, first, second, radius or 0.0)
+    if np.count_nonzero(iou) == len(iou):  # as for boxes
+        return Overlaps(first, second, iou)
     overlap = iou.nonzero()[0]
     return Overlaps(first[overlap], second[overlap], iou[overlap])
 
@@ -66,17 +69,15 @@ def touching_bounds(bounds: Floats, layer: Ints, owner: Ints) -> tuple[Ints, Int
     Shapely's STRtree would need a Python object for each box, which takes more time and memory than all else.
     """
     limit = max(MAX_PAIRS, MAX_PAIRS_PER_SHAPE * len(bounds))
-    order = _curve_places(bounds, layer).argsort()
-    pairs = _search_tree(bounds.take(order, axis=0), layer[order], owner[order], limit)
-    if len(pairs) >= limit:
+    first, second, is_too_many = _search_tree(bounds, layer, owner, limit)
+    if is_too_many:
         raise InputError(f"its shapes lie in such heaps that over {limit:,} pairs of them overlap")
-    first, second = order.take(pairs.T)
     return first, second
 
 
 @kernel
-def _curve_places(bounds: Floats, layer: Ints) -> Ints:
-    """Return keys that sort boxes by layer, and then along Morton's curve, on which neighbours lie close together."""
+def _curve_places(bounds: Floats) -> Ints:
+    """Return keys that sort boxes along Morton's curve, on which neighbours lie close together."""
     low, high = np.inf, -np.inf
     for row in range(len(bounds)):
         low, high = min(low, bounds[row, 0], bounds[row, 1]), max(high, bounds[row, 2], bounds[row, 3])
@@ -84,19 +85,25 @@ def _curve_places(bounds: Floats, layer: Ints) -> Ints:
     for row in range(len(bounds)):
         x = int(((bounds[row, 0] + bounds[row, 2]) / 2 - low) * scale)
         y = int(((bounds[row, 1] + bounds[row, 3]) / 2 - low) * scale)
-        places[row] = layer[row]
+        places[row] = 0
         for bit in range(CURVE_BITS - 1, -1, -1):
             places[row] = 4 * places[row] + 2 * (y >> bit & 1) + (x >> bit & 1)
     return places
 
 
 @kernel
-def _search_tree(bounds: Floats, layer: Ints, owner: Ints, limit: int) -> Ints:
-    """Return up to `limit` pairs of overlapping boxes, which are sorted by layer, from a binary tree of their bounds.
+def _search_tree(given: Floats, given_layer: Ints, given_owner: Ints, limit: int) -> tuple[Ints, Ints, bool]:
+    """Return the pairs of overlapping boxes, from a binary tree of their bounds, unless they pass the `limit`.
 
-    Node k has the children 2k and 2k + 1, and the leaves hold the boxes in order. Each box looks only to its right:
+    Node k has the children 2k and 2k + 1, and the leaves hold the boxes by layer. Each box looks only to its right:
     from its own leaf, it passes over each subtree that it does not touch, until its layer ends.
     """
+    order = sorted_by(given_layer, _curve_places(given))
+    bounds, layer, owner = np.empty(given.shape), np.empty(len(order), np.int64), np.empty(len(order), np.int64)
+    for row in range(len(order)):
+        layer[row], owner[row] = given_layer[order[row]], given_owner[order[row]]
+        for side in range(4):
+            bounds[row, side] = given[order[row], side]
     n_leaves = 1
     while n_leaves * LEAF_SIZE < len(bounds):
         n_leaves *= 2
@@ -112,7 +119,7 @@ def _search_tree(bounds: Floats, layer: Ints, owner: Ints, limit: int) -> Ints:
                 tree[node, axis] = min(tree[node, axis], parts[part, axis])
                 tree[node, axis + 2] = max(tree[node, axis + 2], parts[part, axis + 2])
 
-    pairs = np.empty((0, 2), np.int64)
+    first = second = np.empty(0, np.int64)
     for is_writing in (False, True):  # the first pass counts
         n_pairs = 0
         for row in range(len(bounds)):
@@ -129,7 +136,7 @@ def _search_tree(bounds: Floats, layer: Ints, owner: Ints, limit: int) -> Ints:
                             and _touch(bounds, row, bounds, other)
                         ):
                             if is_writing:
-                                pairs[n_pairs, 0], pairs[n_pairs, 1] = row, other
+                                first[n_pairs], second[n_pairs] = order[row], order[other]
                             n_pairs += 1
                 while node % 2:
                     node //= 2
@@ -137,10 +144,10 @@ def _search_tree(bounds: Floats, layer: Ints, owner: Ints, limit: int) -> Ints:
                     break
                 node += 1
             if n_pairs >= limit:
-                return np.empty((limit, 0), np.int64)
+                return first, second, True
         if not is_writing:
-            pairs = np.empty((n_pairs, 2), np.int64)
-    return pairs
+            first, second = np.empty(n_pairs, np.int64), np.empty(n_pairs, np.int64)
+    return first, second, False
 
 
 @kernel
@@ -184,7 +191,7 @@ def _iou_of_bounds(bounds: Floats, form: Ints, first: Ints, second: Ints, radius
             iou[pair] = box_iou(bounds, one, bounds, other)
         elif form[one] == form[other]:
             distance = np.hypot(bounds[one, 0] - bounds[other, 0], bounds[one, 1] - bounds[other, 1])
-            iou[pair] = 1 - distance / (2 * radius) if distance <= radius else 0.0
+            iou[pair] = 1 - distance / (3 * radius) if distance <= radius else 0.0
     return iou
 
 

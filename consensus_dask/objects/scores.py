@@ -1,10 +1,10 @@
 """The experts' scores on objects, for many images at once. Each is an F1 of the objects that match and agree in class.
 
 Two experts are compared with each other directly. For reliability, an expert is compared with a vote of the *others*:
-an object is there if most of them drew it, or at least two who make a third, since people miss far more than they
-invent. It has the class that most of them gave. The expert has found it if their drawing matches at least half of the
-others'. Where one other in two or three drew it, or their classes are tied, the expert is right either way, so that one
-bad expert never lowers the scores of the rest.
+an object is there if most of them drew it, and has the class that most of them gave. The expert has found it if their
+drawing matches at least half of the others'. People miss far more than they invent, so what the expert drew is also
+there if a third of the others did, while leaving it out is no miss. Of tied classes, either is right. So what a
+minority invents or leaves out does not count against the rest.
 """
 
 from typing import NamedTuple
@@ -64,7 +64,7 @@ class Scores(NamedTuple):
 
 def score_readings(fused: Fused) -> Scores:
     """Score every reading but the corrections, against which the others of their images are measured."""
-    objects, readings, slots = fused.objects, fused.readings, fused.slots
+    objects, readings, drawings = fused.objects, fused.readings, fused.drawings
     slot_object, slot_reading, _ = objects.slots()
     n_readings, image = int(objects.n_experts.sum()), readings.image[~readings.is_correction]
     is_corrected = np.bincount(readings.image[readings.is_correction], minlength=readings.n_images) > 0
@@ -89,13 +89,13 @@ def score_readings(fused: Fused) -> Scores:
 
     shapes, size = readings.shapes, areas_of(objects.shapes.outlines)[slot_object]
     is_kept = objects.kept[slot_object]
-    is_missed, log_size = is_kept & (slots.drawing == NOT_DRAWN), np.log(size + (size == 0))
-    own_form, own_size = (np.append(each, 0)[slots.member] for each in (shapes.form, areas_of(shapes.outlines)))
+    is_missed, log_size = is_kept & (drawings.drawing == NOT_DRAWN), np.log(size + (size == 0))
+    own_form, own_size = (np.append(each, 0)[drawings.member] for each in (shapes.form, areas_of(shapes.outlines)))
     is_comparable = (own_form > Form.BOX) == (objects.shapes.form[slot_object] > Form.BOX)
-    is_sized = is_kept & (slots.drawing == DRAWN) & (slots.member != NO_SHAPE) & is_comparable
+    is_sized = is_kept & (drawings.drawing == DRAWN) & (drawings.member != NO_SHAPE) & is_comparable
     kept_size, is_extra = (
         by_reading(size * is_sized),
-        ~(objects.kept[fused.object_of] | slots.is_merger | slots.is_piece),
+        ~(objects.kept[fused.object_of] | drawings.is_merger | drawings.is_piece),
     )
     scores = {
         "reliability": Score.of(2 * n_hits, n_true + n_given, is_compared),
@@ -108,8 +108,8 @@ def score_readings(fused: Fused) -> Scores:
         "size_ratio": Score(safe_divide(by_reading(own_size * is_sized), kept_size, np.nan), kept_size),
         "misses": Score(by_reading(is_missed)),
         "extras": Score(by_reading(is_extra, reading)),
-        "splits": Score(by_reading(slots.drawing == SPLIT)),
-        "mergers": Score(by_reading(slots.is_merger, reading)),
+        "splits": Score(by_reading(drawings.drawing == SPLIT)),
+        "mergers": Score(by_reading(drawings.is_merger, reading)),
     }
     return Scores(
         values=np.column_stack([scores[name].value for name in SCORES]),
@@ -138,7 +138,7 @@ def _count_pairs(fused: Fused, reading: Ints, image: Ints) -> Ints:
 def _confusions(fused: Fused, is_corrected: Bools, slot_object: Ints, slot_reading: Ints) -> Ints:
     """Return `Scores.confusions`, from each expert's drawing of each object beside the vote of the others."""
     objects, overlaps, object_of, vote = fused.objects, fused.overlaps, fused.object_of, fused.classes
-    member, image = fused.slots.member, objects.image[slot_object]
+    member, image = fused.drawings.member, objects.image[slot_object]
     has_drawn, by_curator = member != NO_SHAPE, is_corrected[image]
     is_voter = fused.readings.is_correction[fused.readings.reading] | ~is_corrected[objects.image[object_of]]
     n_drew = group_sums(object_of, is_voter, len(objects.kept))[slot_object] - (has_drawn & ~by_curator)
@@ -149,7 +149,7 @@ def _confusions(fused: Fused, is_corrected: Bools, slot_object: Ints, slot_readi
     for own, other in (overlaps[:2], overlaps[1::-1]):
         n_close += group_sums(own, is_close & is_voter[other], len(n_close))
     is_placed = (n_drew > 0) & (2 * n_close[member] >= n_drew)
-    is_there = (2 * n_drew > n_looked) | ((3 * n_drew >= n_looked) & ((n_drew > 1) | is_placed))
+    is_there = (2 * n_drew > n_looked) | ((3 * n_drew >= n_looked) & ((has_drawn & (n_drew > 1)) | is_placed))
 
     given = np.append(fused.readings.shapes.label, NO_CLASS)[member]
     true = vote.label[slot_object]

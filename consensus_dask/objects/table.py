@@ -15,6 +15,7 @@ from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Bools, Floats, Ints
 from consensus_dask.objects.drawings import DRAWN, MERGED, NOT_DRAWN, SPLIT
 from consensus_dask.objects.edges import areas_of
+from consensus_dask.objects.items import Entry
 from consensus_dask.objects.shapes import (
     NO_ATTRIBUTES,
     NO_CLASS,
@@ -79,7 +80,7 @@ class FusedObjects(NamedTuple):
         return np.arange(len(n_slots)).repeat(n_slots), reading, start
 
     def tally(self, expert_of_reading: Ints | None = None) -> Tally:
-        """Count the votes on each object. Only the ways to vote depend on who the readings' experts are."""
+        """Count the votes on each object. Only the `pattern` depends on who the readings' experts are."""
         experts = np.arange(self.n_experts.sum()) if expert_of_reading is None else expert_of_reading
         return _tally(self.image, self.kept, self.shapes.label, self.drawing, self.given, self.n_experts, experts)
 
@@ -107,20 +108,15 @@ class FusedObjects(NamedTuple):
         """
         shapes, tally = self.shapes, self.tally(expert_of_reading)
         numbers = np.empty((7, shapes.count))
-        numbers[:4], numbers[4], numbers[5], numbers[6] = (
-            shapes.bounds.T,
-            areas_of(shapes.outlines),
-            tally.agreement,
-            self.iou,
-        )
+        numbers[:4], numbers[4] = shapes.bounds.T, areas_of(shapes.outlines)
+        numbers[5], numbers[6] = tally.agreement, self.iou
         numbers[2:4] -= numbers[:2]
         others = np.empty((8, shapes.count), object)
         others[:5] = self._names(experts, expert_of_reading, tally).T
         others[5] = _as_objects([*shapes.classes, None])[shapes.label]
         others[6] = FORM_NAMES[shapes.form]
-        others[7] = _as_objects([{} if text == NO_ATTRIBUTES else json.loads(text) for text in shapes.attributes])[
-            shapes.attribute
-        ]
+        attributes: list[Entry] = [{} if text == NO_ATTRIBUTES else json.loads(text) for text in shapes.attributes]
+        others[7] = [attributes[each].copy() for each in shapes.attribute.tolist()]
         whole_numbers, flags = np.array([tally.votes, shapes.plane, tally.label]), np.array([self.kept, self.is_tied])
         columns, places = _layout()
         blocks = list(zip((whole_numbers, flags, numbers, others), places, strict=True))
@@ -129,8 +125,8 @@ class FusedObjects(NamedTuple):
 
     def _names(self, experts: Sequence[Hashable], expert_of_reading: Ints, tally: Tally) -> Array:
         """Return a row an object with five tuples: who drew, missed, split and merged it, and its other classes."""
-        # Objects far outnumber the distinct ways to vote on them, so each way's tuples are made once.
-        way, examples = label_rows(tally.way)
+        # Objects far outnumber the distinct patterns of votes, so each pattern's tuples are made once.
+        pattern, examples = label_rows(tally.pattern)
         names, classes = [experts[each] for each in expert_of_reading.tolist()], self.shapes.classes
         drawing, given, tuples = self.drawing.astype(np.uint8).tobytes(), self.given, list[tuple[Hashable, ...]]()
         for first, stop, reading, label, is_disputed in tally.slots[examples].tolist():
@@ -141,7 +137,7 @@ class FusedObjects(NamedTuple):
                 tuples += [tuple(compress(who, made.translate(chosen))) for chosen in DRAWINGS_BY_COLUMN]
             others = dict.fromkeys(given[first:stop].tolist()) if is_disputed else ()
             tuples.append(tuple(classes[each] for each in others if each not in (label, NO_CLASS)) if others else ())
-        return _as_objects(tuples).reshape(-1, 5)[way]
+        return _as_objects(tuples).reshape(-1, 5)[pattern]
 
 
 class Tally(NamedTuple):
@@ -153,8 +149,8 @@ class Tally(NamedTuple):
         How many experts drew it, and the share of all its image's experts who drew it with its class.
     label : (n_objects,) array
         Its number among its image's kept objects, from 1, or 0 if it is not kept.
-    way : (n_objects, 1) array
-        A hash of who voted how.
+    pattern : (n_objects, 1) array
+        A hash of which expert made what of it.
     slots : (n_objects, 5) array
         Where its slots start and end, its first reading, its class, and whether anyone gave another.
     """
@@ -162,7 +158,7 @@ class Tally(NamedTuple):
     votes: Ints
     agreement: Floats
     label: Ints
-    way: Ints
+    pattern: Ints
     slots: Ints
 
 
@@ -170,12 +166,12 @@ class Tally(NamedTuple):
 def _tally(image: Ints, kept: Bools, label: Ints, drawing: Ints, given: Ints, n_experts: Ints, expert: Ints) -> Tally:
     """Go through the slots once, while `reading` follows the first reading of the image `at`."""
     n_objects, slot, at, reading, n_kept = len(image), 0, 0, 0, 0
-    votes, number, way = (
+    votes, number, pattern = (
         np.zeros(n_objects, np.int64),
         np.zeros(n_objects, np.int64),
         np.zeros((n_objects, 1), np.int64),
     )
-    tally = Tally(votes, np.zeros(n_objects), number, way, np.zeros((n_objects, 5), np.int64))
+    tally = Tally(votes, np.zeros(n_objects), number, pattern, np.zeros((n_objects, 5), np.int64))
     for row in range(n_objects):
         while at < image[row]:
             at, reading, n_kept = at + 1, reading + n_experts[at], 0
@@ -185,7 +181,7 @@ def _tally(image: Ints, kept: Bools, label: Ints, drawing: Ints, given: Ints, n_
             agrees = are_alike(given[slot], label[row])
             votes[row] += drawing[slot] >= DRAWN
             n_agreeing += drawing[slot] >= DRAWN and agrees
-            way[row, 0] += mix(mix(expert[reading + column], drawing[slot]), NO_CLASS if agrees else given[slot])
+            pattern[row, 0] += mix(mix(expert[reading + column], drawing[slot]), NO_CLASS if agrees else given[slot])
             slot += 1
         tally.agreement[row] = n_agreeing / n_experts[at]
         for field, value in enumerate(

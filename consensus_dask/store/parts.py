@@ -4,7 +4,7 @@ A part is a group of arrays and a record. It is named after a digest of all that
 a run writes new parts beside the old ones, and removes those once the index no longer lists them.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -81,10 +81,12 @@ def part_names(store: Store) -> list[str]:
     return [name for name in files.children(f"{store.url}/images") if name.startswith(PART_PREFIX)]
 
 
-def remove_other_parts(store: Store, listed: Collection[str]) -> None:
-    """Remove the parts of earlier runs."""
+def remove_replaced_parts(store: Store, listed: Collection[str], finished: Container[str]) -> None:
+    """Remove the parts that are not `listed`, but for those with the last result of an image that is not `finished`."""
     for name in set(part_names(store)).difference(listed):
-        remove_own_files(store.image_group(name))
+        record = parse_if_whole(store.read(f"images/{name}"), PartRecord)
+        if record is None or all(entry.name in finished for entry in record.entries):
+            remove_own_files(store.image_group(name))
 
 
 def earlier_inputs(store: Store) -> Iterator[Image]:
@@ -92,6 +94,18 @@ def earlier_inputs(store: Store) -> Iterator[Image]:
     for name in part_names(store):
         if record := whole_part(store, name):
             yield from StoredPart(store, name, record).images
+
+
+class PartTask[Each](NamedTuple):
+    """A task on a part: what it needs for each of the images concerned, by their numbers there."""
+
+    part: str
+    by_image: dict[int, Each]
+
+    @property
+    def urls(self) -> list[str]:
+        """No input is named if the task fails, since its files are many."""
+        return []
 
 
 class PartReader(NamedTuple):
@@ -177,7 +191,7 @@ class StoredPart:
         size, gap = self.record.entries[image].size, float(self.gap[image])
         return ObjectFusion(self.objects.of_image(image), experts, scores, size, gap, inputs.correction is not None)
 
-    def read_inputs(self, images: Iterable[int], rename: Iterable[str]) -> Gathered:
+    def read_inputs(self, images: Iterable[int], rename: Collection[str]) -> Gathered:
         """Read the shapes that some images were fused from.
 
         One whose shapes have changed since is among the failures.

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
-from typing import Any, NamedTuple
+from typing import Any
 
 from consensus_dask.core.types import LazyOrArray
+from consensus_dask.core.words import listed
 from consensus_dask.errors import InputError
 from consensus_dask.execution.images import (
     Failure,
@@ -20,11 +21,13 @@ from consensus_dask.execution.images import (
 )
 from consensus_dask.execution.maps import on_workers
 from consensus_dask.io import files
-from consensus_dask.io.corpus.gather import gather
+from consensus_dask.io.corpus.gather import Gathered, gather
 from consensus_dask.io.corpus.images import Image, MaskFile
 from consensus_dask.io.corpus.patterns import folded
 from consensus_dask.io.corpus.search import by_image, find_files, with_listed_images
 from consensus_dask.objects.evaluation import evaluate_readings
+from consensus_dask.objects.shapes import Form, class_key
+from consensus_dask.objects.sums import NO_CLASS_NAME
 from consensus_dask.options import Options, WorkerOptions
 from consensus_dask.options.formats import MASK_FORMAT_OF, SHAPE_SUFFIXES, holds_shapes
 from consensus_dask.segmentation.fuse import find_voters, fuse_masks
@@ -44,7 +47,7 @@ from consensus_dask.store.layout import Store
 from consensus_dask.store.mask_results import MaskResults
 from consensus_dask.store.object_results import ObjectResults
 from consensus_dask.store.opening import open_corpus
-from consensus_dask.store.parts import PartReader
+from consensus_dask.store.parts import PartReader, PartTask
 from consensus_dask.store.results import Results
 from consensus_dask.workflows.lifecycle import workers_for
 
@@ -76,7 +79,15 @@ def evaluate_store(
             if progress:
                 progress(n_done, len(references))
     method = str(results.options["method"])
-    return builder.evaluation(dict(sorted(failures.items())), method, len(results), results.finished)
+    evaluation = builder.evaluation(dict(sorted(failures.items())), method, len(results), results.finished)
+    if isinstance(results, ObjectResults):
+        names, known = evaluation.reference_classes.index.unique("class"), results.catalogue.vocabulary.classes
+        if unknown := sorted(name for name in names if class_key(name) not in known and name != NO_CLASS_NAME):
+            log.warning(
+                "No expert has the reference's classes %s. If they have other names, fuse with --rename.",
+                listed(unknown),
+            )
+    return evaluation
 
 
 def _references(results: Results[Any], reference: str | None) -> list[Image]:
@@ -92,10 +103,9 @@ def _references(results: Results[Any], reference: str | None) -> list[Image]:
     ]
     if is_one_file and not isinstance(results, MaskResults) and not holds_shapes(reference):
         raise InputError(f"{reference} is no file of shapes, which objects are scored against")
-    listed = list(with_listed_images(find_files(reference, suffixes), are_named=not is_one_file))
-    found = by_image(listed)
+    found = by_image(with_listed_images(find_files(reference, suffixes), are_named=not is_one_file))
     groups = {name: found.group(folded(name)) for name in results}
-    is_one_file_each = "{image}" not in reference and all(match.image in match.url for match in listed if match.image)
+    is_one_file_each = "{image}" not in reference and all(match.image in match.url for match in found if match.image)
     if len(groups) == 1 and not any(groups.values()) and is_one_file_each and len(list(found.groups())) == 1:
         [name] = groups
         log.warning(
@@ -152,19 +162,6 @@ def _fuse_without_each(masks: Masks, n_experts: int, options: Options) -> list[L
     return [fuse_masks(masks_of(team), replace(options, quorum=None), on_workers).labels for team in teams]
 
 
-class PartTask(NamedTuple):
-    """A part of a corpus of objects, and the references of those of its images that are to be scored, by their
-    numbers.
-    """
-
-    part: str
-    references: dict[int, Image]
-
-    @property
-    def urls(self) -> list[str]:
-        return []
-
-
 def _score_objects(results: ObjectResults, references: list[Image]) -> Iterator[Outcome]:
     """Score the images part by part, on the workers."""
     by_part = defaultdict[str, dict[int, Image]](dict)
@@ -175,20 +172,35 @@ def _score_objects(results: ObjectResults, references: list[Image]) -> Iterator[
         partial(_score_part, results.reader), [PartTask(*each) for each in by_part.items()]
     ):
         yield from (
-            ((image.name, outcome) for image in task.references.values()) if isinstance(outcome, Failure) else outcome
+            ((image.name, outcome) for image in task.by_image.values()) if isinstance(outcome, Failure) else outcome
         )
 
 
-def _score_part(reader: PartReader, task: PartTask) -> list[Outcome]:
+def _score_part(reader: PartReader, task: PartTask[Image]) -> list[Outcome]:
     """Read the shapes and the references of a part's images, and compare them with each other and with consensuses."""
     part, rename = reader.open(task.part), reader.header.inputs.rename
-    failures = part.read_inputs(task.references, rename).failures
-    pairs = ((part.images[number], references) for number, references in task.references.items())
+    failures = part.read_inputs(task.by_image, rename).failures
+    pairs = ((part.images[number], references) for number, references in task.by_image.items())
     images = [own._replace(masks=own.masks + more.masks, problem=failures.get(own.name)) for own, more in pairs]
     gathered = gather(images, rename)
+    if reader.header.fuse_options.radius is None and (with_points := _with_reference_points(gathered)):
+        problem = "its reference has points, which can't be matched unless the store is fused with --radius"
+        gathered = gather(
+            [each._replace(problem=problem) if each.name in with_points else each for each in images], rename
+        )
     readings = gathered.readings
     spelled = readings.shapes.renamed(list(map(reader.vocabulary.spelling, readings.shapes.classes)))
     experts = [expert for expert, _ in gathered.sources]
     measured = evaluate_readings(readings._replace(shapes=spelled), experts, reader.header.fuse_options)
     failed: list[Outcome] = [(name, Failure(cause)) for name, cause in gathered.failures.items()]
     return [*failed, *zip((entry.name for entry in gathered.entries), measured, strict=True)]
+
+
+def _with_reference_points(gathered: Gathered) -> set[str]:
+    """Return the images whose references have points and nothing else, against which every score would mislead."""
+    readings = gathered.readings
+    is_point = readings.shapes.form == Form.POINT
+    only_points = set(readings.reading[is_point].tolist()) - set(readings.reading[~is_point].tolist())
+    return {
+        gathered.entries[readings.image[each]].name for each in only_points if gathered.sources[each].expert is None
+    }

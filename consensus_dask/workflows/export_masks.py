@@ -135,8 +135,8 @@ def _write_masks(
     if row and traced:
         done = [task for task in tasks if task.is_traced and task.image.name in traced]
         output = ShapeOutput.joined([traced[task.image.name] for task in done], Vocabulary())
-        output = output._replace(vocabulary=_vocabulary(corpus.header.fuse_options, done, output))
-        write_companions(row, output.vocabulary, folder)
+        vocabulary = _vocabulary(corpus.header.fuse_options, done, output)
+        output = output._replace(vocabulary=write_companions(row, vocabulary, folder))
         if row.holds_corpus:
             write_all_images(output, row, folder)
         else:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -40,21 +39,10 @@ from consensus_dask.options.formats import (
     suffix_of,
 )
 from consensus_dask.store.object_results import ObjectResults
-from consensus_dask.store.parts import PartReader, StoredPart
+from consensus_dask.store.parts import PartReader, PartTask, StoredPart
 from consensus_dask.workflows.export_plan import NOTHING, ExportFormats, ExportPlan, ImageTargets
 
 log = logging.getLogger(__name__)
-
-
-class PartTask(NamedTuple):
-    """A part of a corpus, and the target of each of its images that is to be written, by the image's number."""
-
-    part: str
-    targets: dict[int, Target]
-
-    @property
-    def urls(self) -> list[str]:
-        return []
 
 
 def plan_objects(results: ObjectResults, formats: ExportFormats, folder: Destination) -> ExportPlan:
@@ -86,7 +74,7 @@ def plan_objects(results: ObjectResults, formats: ExportFormats, folder: Destina
             for name in names
         ]
         tasks.append(PartTask(part, {number: target for number, target in enumerate(own) if target}))
-    paths += [target.path for task in tasks for target in task.targets.values()]
+    paths += [target.path for task in tasks for target in task.by_image.values()]
     return ExportPlan(paths, [], len(tasks) > 2, partial(_write_each_file, results, tasks, row, folder))
 
 
@@ -100,8 +88,7 @@ def _output_of(part: StoredPart, vocabulary: Vocabulary) -> ShapeOutput:
 
 def _write_one_file(results: ObjectResults, row: ShapeFormat, folder: Destination, _: Progress | None) -> None:
     """Write all images into one file, which only this process can do."""
-    vocabulary = results.catalogue.vocabulary
-    write_companions(row, vocabulary, folder)
+    vocabulary = write_companions(row, results.catalogue.vocabulary, folder)
     write_all_images(
         ShapeOutput.joined([_output_of(part, vocabulary) for part in results.parts()], vocabulary), row, folder
     )
@@ -109,16 +96,16 @@ def _write_one_file(results: ObjectResults, row: ShapeFormat, folder: Destinatio
 
 def _write_each_file(
     results: ObjectResults,
-    tasks: list[PartTask],
+    tasks: list[PartTask[Target]],
     row: ShapeFormat | None,
     folder: Destination,
     progress: Progress | None,
 ) -> None:
     """Write each image's file, from the workers."""
+    reader, n_done = results.reader, 0
     if row:
-        write_companions(row, results.catalogue.vocabulary, folder)
-    n_done = 0
-    for (part, targets), outcome in for_each_image(partial(_write_part, results.reader, row), tasks):
+        reader = reader._replace(vocabulary=write_companions(row, reader.vocabulary, folder))
+    for (part, targets), outcome in for_each_image(partial(_write_part, reader, row), tasks):
         written = [outcome.cause] * len(targets) if isinstance(outcome, Failure) else outcome
         names = (results.records[part].entries[number].name for number in targets)
         note_written(dict(zip(names, zip(targets.values(), written, strict=True), strict=True)), folder)
@@ -128,13 +115,13 @@ def _write_each_file(
     check_workers()
 
 
-def _write_part(reader: PartReader, row: ShapeFormat | None, task: PartTask) -> Sequence[Written]:
+def _write_part(reader: PartReader, row: ShapeFormat | None, task: PartTask[Target]) -> Sequence[Written]:
     """Write the files of a part's images: in a format of shapes, or else as the masks that their suffix names."""
     part = reader.open(task.part)
     if row is None:
-        return [_write_painted(part, number, target) for number, target in task.targets.items()]
+        return [_write_painted(part, number, target) for number, target in task.by_image.items()]
     return write_each_image(
-        _output_of(part, reader.vocabulary).take(list(task.targets)), row, list(task.targets.values())
+        _output_of(part, reader.vocabulary).take(list(task.by_image)), row, list(task.by_image.values())
     )
 
 

@@ -114,7 +114,9 @@ def find_images(request: FuseRequest, start: Start, index: Index | None) -> tupl
     start.check_outside(url for url in sources if url and url != SLIC)
     known = set(index.experts) if index else _experts(_earlier_inputs(store)) if start.resumes else set()
     earlier = start.previous.inputs if isinstance(start.previous, CorpusHeader) else Inputs(inputs.source)
-    images = with_corrections(find_corpus(inputs, store.url, {*known, *earlier.exclude}), inputs, earlier.corrections)
+    replaced = read_index(store) if start.overwrites else None
+    excludable = {*known, *earlier.exclude, *(replaced.experts if replaced else ())}
+    images = with_corrections(find_corpus(inputs, store.url, excludable), inputs, earlier.corrections)
     if readmitted := sorted(set(earlier.exclude) - set(inputs.exclude)):
         log.warning("The last run excluded %s, and this one does not.", listed(readmitted))
     experts = _experts(images)
@@ -123,7 +125,7 @@ def find_images(request: FuseRequest, start: Start, index: Index | None) -> tupl
         PresenceCheck(images).check_all()
     elif known - experts and is_pattern(inputs.source):
         check_none_vanished((i for i in _earlier_inputs(store) if images.group(i.name)), experts, inputs.exclude)
-    if start.overwrites and (replaced := read_index(store)):
+    if replaced:
         gone = [expert for expert in set(replaced.experts) - experts if not is_excluded([expert], inputs.exclude)]
         if gone and replaced.header.source == inputs.source:
             log.warning("No file is left of %s, whose masks the replaced results had.", listed(sorted(gone)))

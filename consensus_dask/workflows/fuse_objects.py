@@ -8,12 +8,11 @@ from typing import NamedTuple
 import msgspec
 
 from consensus_dask.core.words import count
-from consensus_dask.errors import InputError
+from consensus_dask.errors import InputError, MissingInput
 from consensus_dask.execution.images import Failure, Progress, for_each_image, sample_of_files, worth_workers
 from consensus_dask.execution.workers import check_can_write
 from consensus_dask.io.corpus.gather import Gathered, ShapeFiles, gather
 from consensus_dask.io.corpus.images import Image
-from consensus_dask.io.corpus.presence import PresenceCheck
 from consensus_dask.io.corpus.survey import WORK_PER_VERTEX, Survey
 from consensus_dask.io.shapes import forget_single_images
 from consensus_dask.io.stamps import digest
@@ -25,11 +24,11 @@ from consensus_dask.store.corpus import write_index
 from consensus_dask.store.layout import Store
 from consensus_dask.store.lock import Lock
 from consensus_dask.store.object_results import ObjectResults
-from consensus_dask.store.parts import PART_PREFIX, part_names, remove_other_parts, save_part, whole_part
+from consensus_dask.store.parts import PART_PREFIX, part_names, remove_replaced_parts, save_part, whole_part
 from consensus_dask.store.schema import Catalogue, CorpusHeader, Index, as_settings
 from consensus_dask.workflows.lifecycle import VERSION, Start, log_start, workers_for
 from consensus_dask.workflows.request import Decision, FuseRequest
-from consensus_dask.workflows.shapes import settle, shared_files, survey_corpus
+from consensus_dask.workflows.shapes import check_disks, settle, shared_files, survey_corpus
 
 # A part has this much work on average, in boxes: about half a second. Smaller parts lose less to a change or a stop,
 # and spread better over workers, but each costs a tenth of a second in Zarr.
@@ -89,13 +88,12 @@ def fuse_object_corpus(
             write_index(store, index)
         if opened is not None:
             pending = [part._replace(gathered=gather(part.images, inputs.rename, opened)) for part in pending]
-        presence = PresenceCheck(images)
         for part, outcome in for_each_image(worker.fuse, pending, n_threads=1 if opened is None else THREADS):
             if isinstance(outcome, Failure):
                 lock.check()
-                for image in part.images if outcome.missing else ():
-                    if outcome.missing in image.urls:
-                        presence.check_after_missing(image, outcome.missing)
+                check_disks(
+                    images, {each.name: url for each in part.images for url in each.urls if url == outcome.missing}
+                )
                 catalogue.parts.remove(part.name)
                 catalogue.failures |= {image.name: outcome.cause for image in part.images}
                 catalogue.failed_urls += {url for image in part.images for url in image.urls}
@@ -107,8 +105,9 @@ def fuse_object_corpus(
         store.remove_partial_files()
         index.header = msgspec.structs.replace(header, finished=True)
         write_index(store, index)
-        remove_other_parts(store, catalogue.parts)
-    return ObjectResults(store, index.header), n_skipped
+    results = ObjectResults(store, index.header)
+    remove_replaced_parts(store, catalogue.parts, results.places)
+    return results, n_skipped
 
 
 def _work_in(opened: ShapeFiles) -> float:
@@ -171,6 +170,8 @@ class PartWorker:
         gathered = part.gathered or gather(part.images, self.rename)
         if len(gathered.readings.shapes.vertices) > MANY_VERTICES:
             forget_single_images()
+        for url in gathered.missing.values():
+            raise MissingInput(url)
         if gathered.failures or gathered.digests().tolist() != part.digests:
             raise InputError("files changed while they were being read, so run again")
         try:

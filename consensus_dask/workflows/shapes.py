@@ -1,7 +1,7 @@
 """What every run on files of shapes begins with: a survey of all files, and the questions that it raises."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import batched
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from consensus_dask.core.words import listed
 from consensus_dask.errors import InputError
-from consensus_dask.execution.images import Failure, for_each_image
+from consensus_dask.execution.images import for_each_image
 from consensus_dask.io.corpus.blanks import with_blanks_settled
 from consensus_dask.io.corpus.gather import CURATOR, ShapeFiles
 from consensus_dask.io.corpus.images import Image, Inputs
@@ -17,7 +17,7 @@ from consensus_dask.io.corpus.presence import PresenceCheck
 from consensus_dask.io.corpus.survey import Survey, survey_images
 from consensus_dask.io.shapes.output import UNNAMED
 from consensus_dask.io.shapes.vocabulary import ClassEntry
-from consensus_dask.objects.builder import NO_RADIUS
+from consensus_dask.objects.builder import points_left_out
 from consensus_dask.objects.shapes import class_key
 from consensus_dask.options import Options
 from consensus_dask.options.formats import CORPUS_SUFFIXES, suffix_of
@@ -59,19 +59,20 @@ def survey_corpus(images: Sequence[Image], rename: Collection[str], opened: Shap
         tasks = list(
             map(SomeImages, batched(images, min(len(images) // MIN_TASKS + 1, MAX_IMAGES_AT_ONCE), strict=False))
         )
-        found, presence = dict[str, Survey](), PresenceCheck(images)
+        found = dict[str, Survey]()
         while tasks:
             outcomes, tasks = list(for_each_image(partial(_survey, rename), tasks)), []
             for (some,), outcome in outcomes:
                 if isinstance(outcome, Survey):
                     found[some[0].name] = outcome
-                elif len(some) > 1:  # one image must not fail the others
+                elif len(some) > 1:  # one image that kills its worker must not fail the others
                     tasks += [SomeImages([image]) for image in some]
                 else:
-                    found[some[0].name] = _as_survey(some[0], outcome, presence)
+                    found[some[0].name] = Survey(failures={some[0].name: outcome.cause})
         for image in images:  # in order, so that a class's spelling does not depend on which task ended first
             if image.name in found:
                 survey.add(found[image.name])
+    check_disks(images, survey.missing)
     if survey.n_unnamed:
         survey.vocabulary.declare(ClassEntry(UNNAMED))
     return survey
@@ -81,11 +82,12 @@ def _survey(rename: Collection[str], some: SomeImages) -> Survey:
     return survey_images(some.images, rename)
 
 
-def _as_survey(image: Image, failure: Failure, presence: PresenceCheck) -> Survey:
-    """Return the survey of an image that failed. Raise if its missing file turns out to be a missing disk."""
-    if failure.missing:
-        presence.check_after_missing(image, failure.missing)
-    return Survey(failures={image.name: failure.cause})
+def check_disks(images: Sequence[Image], missing: Mapping[str, str]) -> None:
+    """Raise if the `missing` file of some images turns out to be a missing disk."""
+    presence = PresenceCheck(images)
+    for image in images if missing else ():
+        if image.name in missing:
+            presence.check_after_missing(image, missing[image.name])
 
 
 def settle(images: Sequence[Image], survey: Survey, inputs: Inputs, options: Options) -> list[Image]:
@@ -95,12 +97,8 @@ def settle(images: Sequence[Image], survey: Survey, inputs: Inputs, options: Opt
     """
     if not survey.images:
         raise InputError(f"no image can be read; for one, {min(survey.failures.values())}")
-    if options.radius is None and survey.n_points:
-        if survey.n_points == survey.n_shapes:
-            raise InputError(
-                "there are only points: give --radius, the distance in pixels within which two are of one object"
-            )
-        survey.left_out[NO_RADIUS] = survey.n_points
+    if options.radius is None:
+        survey.left_out += points_left_out(survey.n_points, survey.n_shapes, "--radius")
     for rule in inputs.rename:
         old = class_key(rule.rpartition("=")[0])
         if not any(old == key or fnmatchcase(key, old) for key in map(class_key, survey.old_names)):

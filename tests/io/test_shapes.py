@@ -293,3 +293,63 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, suffix, content, cause):
     content(path) if callable(content) else path.write_text(content)
     ran = invoke("fuse", tmp_path / f"{{expert}}{suffix}", tmp_path / "out.zarr")
     assert ran.exit_code == 1 and cause in ran.output and (path.name in ran.output or cause == "--radius")
+
+
+def test_label_studios_tasks_of_one_name_stay_apart_and_an_empty_one_is_exported(tmp_path):
+    def task(url, names):
+        value = {"x": 10, "y": 20, "width": 20, "height": 10, "rectanglelabels": names}
+        return {
+            "data": {"img": url},
+            "annotations": [{"completed_by": n, "result": [region(value)] * bool(names)} for n in (1, 2)],
+        }
+
+    tasks = [
+        task("/data/upload/1/ab12cd34-a.jpg", ["cat"]),
+        task("/data/upload/1/99ffee00-a.jpg", ["big", "dog"]),
+        task("/b.jpg", []),
+    ]
+    (source := tmp_path / "all.json").write_text(json.dumps(tasks))
+    assert cd.export(cd.fuse_corpus(source, tmp_path / "out.zarr"), tmp_path / "review").masks == 3
+    written = json.loads((tmp_path / "review/masks/label-studio.json").read_text())
+    labels = {
+        each["data"]["img"][-14:]: [one["value"]["rectanglelabels"] for one in each["annotations"][0]["result"]]
+        for each in written
+    }
+    assert labels == {"ab12cd34-a.jpg": [["cat"]], "99ffee00-a.jpg": [["big", "dog"]], "/b.jpg": []}
+    assert 'value="$img"' in (tmp_path / "review/label-studio-config.xml").read_text()
+    # The curator edits one task, and saves all under the tool's own name.
+    written[2]["annotations"] = task("", ["eel"])["annotations"][:1]
+    (tmp_path / "review/project-2.json").write_text(json.dumps(written))
+    results = cd.fuse_corpus(source, tmp_path / "out.zarr", corrections=tmp_path / "review")
+    assert results.images.query("corrected").index.tolist() == ["b"]
+
+
+def test_yolos_numbers_stay_under_an_edited_file_and_all_lines_have_one_layout(tmp_path):
+    cat, dog, review = box(10, 10, 30, 30), box(50, 50, 30, 30, "dog"), tmp_path / "review"
+    source = write_coco(tmp_path / "all.json", {"a.png": {"x": [cat], "y": [cat]}, "b.png": {"x": [dog], "y": [dog]}})
+    cd.export(cd.fuse_corpus(source, tmp_path / "out.zarr"), review, format="yolo")
+    (review / "masks/b.txt").write_text("1 0.3 0.3 0.15 0.15\n")
+    drawn = [EVERY_FORM[1], cat]  # a new class comes first, and is no upright box
+    write_coco(source, {"c.png": {"x": drawn}, "a.png": {"x": [cat]}, "b.png": {"x": [dog]}})
+    for _ in range(2):
+        results = cd.fuse_corpus(source, tmp_path / "out.zarr", corrections=review)
+        cd.export(results, review, format="yolo", overwrite=True)
+        assert results["b"].objects.query("kept")["class"].tolist() == ["dog"]
+    assert (review / "masks/classes.txt").read_text().split() == ["cat", "dog", "turned"]
+    assert len((review / "masks/a.txt").read_text().split()) == 9
+
+
+def test_imagejs_names_counters_and_slices(tmp_path):
+    names = ["tumour", "tumour-1", "grade-1", "grade-3", "0012-0034"]
+    rois = [roifile.ImagejRoi.frompoints(np.array([[0, 0], [9, 0], [0, 9]]), name=name) for name in names]
+    points = roifile.ImagejRoi.frompoints(np.array([[1, 1], [5, 5]]), name="0001-0001")
+    points.roitype, points.counters, points.counter_positions = (
+        roifile.ROI_TYPE.POINT,
+        np.uint8([0, 1]),
+        np.uint32([1, 5]),
+    )
+    roifile.roiwrite(tmp_path / "set.zip", [*rois, points])
+    shapes = open_shapes(str(tmp_path / "set.zip")).shapes
+    classes = [[*shapes.classes, None][label] for label in shapes.label]
+    assert classes == ["tumour", "tumour", "grade-1", "grade-3", None, "counter 0", "counter 1"]
+    assert shapes.plane[-2:].tolist() == [0, 4]

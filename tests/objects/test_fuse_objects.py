@@ -225,6 +225,8 @@ def test_heaps_of_shapes_are_refused(monkeypatch):
     [
         ("all.json", "fuse_corpus"),
         ([box(0, 0, 1, 1)], "a list of annotations"),
+        ([[{"segmentation": np.ones((side, 5), bool)}] for side in (4, 5)], "different widths"),
+        ([[box(0, 0, 1, 1, image_id=image) for image in (1, 2)]], "several image_ids"),
         ({}, "1 to 1,000 experts"),
         ({"ann": [{"category": "cat"}]}, "'ann'.*no bbox"),
         ({"ann": [{"bbox": [1, 2, 3]}]}, "no bbox"),
@@ -237,3 +239,57 @@ def test_heaps_of_shapes_are_refused(monkeypatch):
 def test_bad_input_is_refused_with_the_cause(drawn, cause):
     with pytest.raises(cd.InputError, match=cause):
         cd.fuse_objects(drawn)
+
+
+THREE, ROUND_THREE = [box(30 * at, 0, 20, 20) for at in range(3)], [box(0, 0, 80, 20)]
+
+
+@pytest.mark.parametrize(("n_fine", "n_coarse"), [(1, 1), (2, 2), (3, 2), (2, 3), (1, 4)])
+def test_the_larger_camp_decides_between_a_whole_and_its_parts(n_fine, n_coarse):
+    result = cd.fuse_objects([THREE] * n_fine + [ROUND_THREE] * n_coarse)
+    are_parts = n_fine >= n_coarse
+    assert kept(result, "width") == ([[20]] * 3 if are_parts else [[80]])
+    blamed = [0] * n_fine + [1] * n_coarse if are_parts else [1] * n_fine + [0] * n_coarse
+    assert result.experts["mergers" if are_parts else "splits"].tolist() == blamed
+    assert n_fine == n_coarse or (result.experts["reliability"] == 1).tolist() == [not each for each in blamed]
+
+
+def test_a_lazy_box_or_an_outline_that_passes_by_is_no_vote():
+    two = [box(20, 20, 10, 10), box(60, 20, 10, 10)]
+    assert not cd.fuse_objects([two, two, [], [], [box(0, 0, 1000, 1000)]]).objects["kept"].any()
+    two = [outline(as_polygon(each)) for each in two]
+    corner = outline(shapely.Polygon([(15, 10), (75, 10), (75, 35), (72, 35), (72, 13), (15, 13)]))
+    assert not cd.fuse_objects([two, two, [corner]], quorum=3).objects["kept"].any()
+
+
+def test_two_experts_who_invent_the_same_objects_cost_the_other_three_nothing():
+    result = cd.fuse_objects([THREE] * 3 + [[*THREE, box(0, 100, 20, 20)]] * 2)
+    assert (result.experts["reliability"] == 1).tolist() == [True] * 3 + [False] * 2
+
+
+def test_thin_and_distant_parts_of_a_large_object_survive():
+    masks = np.zeros((3, 400, 1500), bool)
+    masks[:, 100, :1400] = True
+    for number, mask in enumerate(masks):
+        mask[: 300 + number, :300] = True
+    assert kept(cd.fuse_objects([[{"segmentation": mask}] for mask in masks]), "width", "size") == [
+        [1400, 301 * 300 + 1100]
+    ]
+    far = outline(shapely.box(9000, 9000, 9003, 9003))["segmentation"]
+    drawn = [[{"segmentation": outline(shapely.box(0, 0, 600 + n, 600))["segmentation"] + far}] for n in range(3)]
+    assert kept(cd.fuse_objects(drawn), "width") == [[9003]]
+
+
+def test_numpys_values_and_the_class_0_are_taken_as_they_are():
+    triangle = np.array([[0, 0], [30, 0], [0, 30]])
+    drawn = [
+        [{"segmentation": given, "category": name, "attributes": {"old": flag}}]
+        for given, name, flag in (
+            (triangle, 0, np.True_),
+            (triangle.reshape(1, 6), np.int64(0), True),
+            (triangle.tolist(), 1, np.False_),
+        )
+    ]
+    assert kept(cd.fuse_objects(drawn), "class", "size", "attributes", "other_classes") == [
+        [0, 450, {"old": True}, (1,)]
+    ]

@@ -17,9 +17,16 @@ from consensus_dask.objects.overlaps import find_overlaps, touching_bounds
 from consensus_dask.objects.pixels import decode_run_lengths, paint, run_lengths_of, trace_mask
 from consensus_dask.objects.polygons import Fill, as_one_ring
 from consensus_dask.objects.shapes import Form
+from consensus_dask.objects.sorting import sorted_by
 
 masks = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=7))
 scribbles = st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), min_size=3, max_size=9)
+
+
+@given(st.lists(st.tuples(st.integers(-2, 2), st.integers(-2, 2)), max_size=40))
+def test_the_compiled_sort_is_pythons(rows):
+    keys, then_by = np.array(rows, np.int64).reshape(-1, 2).T.copy()
+    assert sorted_by(keys, then_by).tolist() == sorted(range(len(rows)), key=rows.__getitem__)
 
 
 @given(st.integers(0, 999), st.integers(0, 150), st.integers(1, 4))

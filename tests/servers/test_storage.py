@@ -52,6 +52,17 @@ def test_from_s3_to_s3_through_an_outage_and_a_second_run(s3, bsds, bsds_in_s3, 
         assert s3.SECRET.encode() not in content and s3.KEY.encode() not in content
 
 
+def test_objects_from_s3_to_s3(s3):
+    for expert in ("ann", "bob"):
+        s3.files.pipe(f"test/yolo/{expert}/classes.txt", b"cat\ndog\n")
+        s3.files.pipe(f"test/yolo/{expert}/labels/p.txt", b"1 0.5 0.5 0.2 0.4\n")
+    arguments = "fuse", "s3://test/yolo/{expert}/labels/{image}.txt", "s3://test/objects.zarr"
+    assert "Fused 1 image" in invoke(*arguments).output and "1 already finished" in invoke(*arguments).output
+    assert cd.open_results(arguments[2]).objects["class"].tolist() == ["dog"]
+    assert cd.export(arguments[2], "s3://test/yolo-fused").masks == 1
+    assert s3.files.cat("test/yolo-fused/masks/p.txt") == b"1 0.500000 0.500000 0.200000 0.400000\n"
+
+
 def test_a_longer_outage_stops_the_run_and_fails_no_image(s3, tmp_path):
     cd.fuse_corpus(write_corpus(tmp_path / "in", 40), tmp_path / "local.zarr")
     s3.files.put(f"{tmp_path}/in/", "test/cells/", recursive=True)

@@ -230,3 +230,32 @@ def test_objects_can_be_exported_as_masks_and_masks_as_objects(tmp_path):
 def test_options_for_objects_are_refused_for_masks(tmp_path, options, cause):
     save(tmp_path / "a.png", np.zeros((4, 4), np.uint8))
     assert cause in fuse(tmp_path / "{expert}.png", *options).output
+
+
+def test_an_image_that_fails_keeps_its_earlier_part_and_fails_alone_in_evaluate(corpus, tmp_path):
+    store, path = tmp_path / "out.zarr", tmp_path / "in/e0/p3.json"
+    cd.fuse_corpus(corpus[0], store)
+    before, content = contents(store), path.read_bytes()
+    path.unlink()
+    assert list(json.loads(invoke("evaluate", store, "--json").stdout)["failures"]) == ["p3"]
+    path.write_bytes(content[:20])
+    assert invoke("fuse", corpus[0], store).exit_code == 1 and before.keys() <= contents(store).keys()
+    path.write_bytes(content)
+    assert "Fused 0 images" in invoke("fuse", corpus[0], store).output and contents(store) == before
+
+
+def test_a_correction_is_not_renamed_twice_and_an_unfit_reference_is_named(tmp_path):
+    source = write_coco(tmp_path / "all.json", {"p.png": {"a": [CAT, DOG], "b": [CAT, DOG]}})
+    fixed = write_coco(tmp_path / "fixed.json", {"p.png": [CAT | {"category": "dog"}]})
+    results = cd.fuse_corpus(source, tmp_path / "out.zarr", rename={"cat": "dog", "dog": "cat"}, corrections=fixed)
+    assert results.objects.query("kept")[["class", "agreement"]].to_numpy().tolist() == [["dog", 1]]
+    for drawn, words in ((box(20, 20, 0, 0), "--radius"), (box(10, 10, 30, 30, "lynx"), "classes lynx")):
+        assert (
+            words
+            in invoke(
+                "evaluate",
+                tmp_path / "out.zarr",
+                "--reference",
+                write_coco(tmp_path / "truth.json", {"p.png": [drawn]}),
+            ).output
+        )

@@ -74,10 +74,15 @@ def _find_corrections(
 
     own_files = list(with_listed_images(own_files, are_named=not is_one_file))
     masks = [match for match in own_files if holds_shapes(match.url) or suffix_of(match.url) in MASK_FORMAT_OF]
-    for name, urls in zip(images.keys(), match_by_name(images.keys(), masks), strict=True):
-        if urls:
-            corrections[name] += dict.fromkeys(urls)
+    # A tool gives its own name to what it saves, in which most images are still as they were exported.
+    entries = ExportList(source).read().values() if of_shapes and not (is_one_file or is_pattern(source)) else ()
+    as_exported = {pair for versions in entries for pair in versions[-1].images.items()}
     used = {url for urls in corrections.values() for url in urls}
+    for name, urls in zip(images.keys(), match_by_name(images.keys(), masks), strict=True):
+        used.update(urls)
+        for url in dict.fromkeys(urls):
+            if not (as_exported and holds_shapes(url) and (name, _drawn_on(name, url)) in as_exported):
+                corrections[name].append(url)
     unused = sorted({m.url for m in own_files if m.url not in used and not is_excluded([str(m.image)], exclude)})
     if unused and is_new and not corrections:
         raise InputError(f"no mask in {source} is named after an image, such as {images[0].name}: {listed(unused, 3)}")
@@ -118,10 +123,14 @@ def _edited_images(url: str, versions: list[Exported]) -> list[str]:
         raise InputError(f"{url} has been edited, but the export's list does not say of which image it is: move it out")
     if not holds_shapes(url):
         return [name for name, digest in exported.items() if _digest_of_file(url) != digest]
-    now = open_shapes(url)
-    return [
-        name for name, digest in exported.items() if (at := now.find(name)) is not None and now.digest(at) != digest
-    ]
+    return [name for name, digest in exported.items() if _drawn_on(name, url) not in (digest, None)]
+
+
+def _drawn_on(name: str, url: str) -> str | None:
+    """Return the digest of an image's shapes in a file, or None if nobody has a reading of it there."""
+    file = open_shapes(url)
+    image = file.find(name)
+    return file.digest(image) if image is not None and file.readings[image] else None
 
 
 def _digest_of_file(url: str) -> str | None:

@@ -40,9 +40,9 @@ def find_corpus(inputs: Inputs, store: str, known_names: Collection[str]) -> Key
         images = images_on_disk(_as_image(group, first_spelling) for group in by_image(found).groups())
     if inputs.superpixels == SLIC:
         return images_on_disk(_with_photos_for_slic(images, str(inputs.images)))
-    if inputs.images and any(holds_shapes(url) and suffix_of(url) not in CORPUS_SUFFIXES for url in images[0].urls):
+    if inputs.images and holds_shapes(images[0].masks[0].url):
         photos = files_named_after((image.name for image in images), inputs.images, PHOTO_OR_SCAN_SUFFIXES)
-        # Such files state no size, which the photographs do.
+        # Such files may state no size, which the photographs do.
         images = images_on_disk(
             each._replace(photo=min(urls, default=None)) for each, urls in zip(images, photos, strict=True)
         )

@@ -1,7 +1,7 @@
 """Reading the shapes of some images from their files into one table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +35,8 @@ class Gathered(NamedTuple):
         Each reading's expert and file.
     left_out : dict
         For the readings that have any, how many things of each sort can't be fused.
-    failures : dict
-        The cause for each image that could not be read.
+    failures, missing : dict
+        The cause for each image that could not be read; and where that is a missing file, the file.
     """
 
     entries: list[ImageEntry]
@@ -44,6 +44,7 @@ class Gathered(NamedTuple):
     sources: list[MaskFile]
     left_out: dict[int, Counter[str]]
     failures: dict[str, str]
+    missing: dict[str, str]
 
     def digests(self) -> Ints:
         """Return a hash of who drew what on each image. A reading with no shapes does not change it."""
@@ -67,18 +68,18 @@ class ShapeFiles(dict[str, ShapeFile]):
         return self[url]
 
 
-def gather(images: Sequence[Image], rename: Iterable[str], opened: ShapeFiles | None = None) -> Gathered:
+def gather(images: Sequence[Image], rename: Collection[str], opened: ShapeFiles | None = None) -> Gathered:
     """Read some images' shapes, with their classes renamed. A mask file without an expert gives all of its readings."""
     opened = ShapeFiles() if opened is None else opened
     entries, sources, image_of, failures = list[ImageEntry](), list[MaskFile](), list[int](), dict[str, str]()
     wanted = defaultdict[str, list[tuple[int, int]]](list)  # for each file: a reading's number here, and in the file
+    missing, corrections = dict[str, str](), {image.correction for image in images}
     for image in images:
         try:
             entry, found = find_readings(image, opened)
-        except MissingInput:
-            raise
         except InputError as error:
             failures[image.name] = str(error)
+            missing |= {image.name: error.args[0]} if isinstance(error, MissingInput) else {}
             continue
         for source, reading in found:
             wanted[source.url].append((len(sources), reading))
@@ -91,15 +92,17 @@ def gather(images: Sequence[Image], rename: Iterable[str], opened: ShapeFiles | 
     for url, pairs in wanted.items():
         file, (own, theirs) = opened[url], np.array(pairs).T
         rows, start = ranges(file.start[theirs], file.start[theirs + 1])
-        tables.append(in_pixels(file.shapes.take(rows).compacted(), file, entries[image_of[own[0]]]))
+        shapes = in_pixels(file.shapes.take(rows).compacted(), file, entries[image_of[own[0]]])
+        if rename:
+            shapes = shapes.renamed(list(map(renaming(rename, url in corrections), map(str, shapes.classes))))
+        tables.append(shapes)
         owners.append(own.repeat(np.diff(start)))
         left_out |= {number: file.left_out[reading] for number, reading in pairs if reading in file.left_out}
     shapes = concatenate(tables or [ShapeBuilder().finish().shapes])
-    shapes = shapes.renamed(list(map(renaming(rename), map(str, shapes.classes))))
     is_correction = np.array([expert == CURATOR for expert, _ in sources], bool)
     owner = np.concatenate([np.empty(0, np.int64), *owners])
     readings = Readings(shapes, owner, np.array(image_of, np.int64), is_correction, len(entries))
-    return Gathered(entries, readings, sources, left_out, failures)
+    return Gathered(entries, readings, sources, left_out, failures, missing)
 
 
 def find_readings(image: Image, opened: ShapeFiles) -> tuple[ImageEntry, list[tuple[MaskFile, int]]]:
@@ -124,7 +127,13 @@ def find_readings(image: Image, opened: ShapeFiles) -> tuple[ImageEntry, list[tu
                 f"{url} has {len(readings)} people's work on it, where that of {expert or 'one curator'} is needed"
             )
         found += [(source, reading) for reading in readings]
-    return _joint_entry(image, entries), found
+    entry = _joint_entry(image, entries)
+    for (_, url), reading in found if entry.size and not all(each.size for each in entries.values()) else ():
+        is_unclipped = url and not (entries[url].size or entries[url].is_relative)
+        if is_unclipped and (opened[url].shapes_of(reading).bounds[:, :2] > np.array(entry.size)).any():
+            size = f"{entry.width} × {entry.height}"
+            raise InputError(f"{url} has shapes beyond the {size} pixels of its photograph or its other files")
+    return entry, found
 
 
 def _joint_entry(image: Image, entries: dict[str, ImageEntry]) -> ImageEntry:

@@ -87,11 +87,19 @@ def files_named_after(names: Iterable[str], source: str, suffixes: Collection[st
         yield [source]
         return
     has_any = False
-    for urls in match_by_name(images, find_files(source, suffixes)):
+    for urls in match_by_name(images, _also_by_original_names(find_files(source, suffixes))):
         has_any |= bool(urls)
         yield urls
     if not has_any:
         raise InputError(f"no file in {source} is named after an image, such as {images[0]}")
+
+
+def _also_by_original_names(found: Iterable[Match]) -> Iterator[Match]:
+    """Yield each match, and one that Roboflow has renamed a second time, under the name that it had before."""
+    for match in found:
+        yield match
+        if (original := ROBOFLOW_ENDING.sub("", str(match.image))) != match.image:
+            yield match._replace(image=original)
 
 
 def match_by_name(names: Iterable[str], candidates: Iterable[Match]) -> Iterator[list[str]]:

@@ -1,7 +1,7 @@
 """A first look at all files of shapes, for what must be settled for the whole corpus before any image is fused."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from consensus_dask.io.corpus.gather import CURATOR, ShapeFiles, gather
 from consensus_dask.io.corpus.images import Image
 from consensus_dask.io.shapes.source import WHOLE_FILE, ImageEntry
 from consensus_dask.io.shapes.vocabulary import Vocabulary, renaming
-from consensus_dask.objects.shapes import NO_CLASS, class_key
+from consensus_dask.objects.shapes import NO_CLASS, Form, class_key
 
 # The work on an image, in units of one box. These only size the parts of a store and decide whether workers start.
 WORK_PER_IMAGE, WORK_PER_VERTEX = 5, 0.5
@@ -31,12 +31,14 @@ class ImageSurvey(NamedTuple):
 class Survey:
     """What some images' files hold.
 
+    `failures` and `missing` are as in `Gathered`, and the numbers of shapes and points are the experts'.
     `users` has, for each class's key, the experts who gave it. `old_names` are the classes before they were renamed.
     `left_out` counts what can't be fused, and `left_out_of_files` what of that belongs to no image.
     """
 
     images: dict[str, ImageSurvey] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
     old_names: set[str] = field(default_factory=set)
     users: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -50,6 +52,7 @@ class Survey:
         """Take in the survey of further images."""
         self.images |= other.images
         self.failures |= other.failures
+        self.missing |= other.missing
         self.vocabulary.add(other.vocabulary)
         self.old_names |= other.old_names
         for key, experts in other.users.items():
@@ -61,7 +64,7 @@ class Survey:
         self.n_unnamed += other.n_unnamed
 
 
-def survey_images(images: Sequence[Image], rename: Iterable[str], opened: ShapeFiles | None = None) -> Survey:
+def survey_images(images: Sequence[Image], rename: Collection[str], opened: ShapeFiles | None = None) -> Survey:
     """Read some images' files, and return only what the corpus needs to know of them."""
     opened = ShapeFiles() if opened is None else opened
     gathered, vocabulary = gather(images, rename, opened), Vocabulary()
@@ -70,16 +73,18 @@ def survey_images(images: Sequence[Image], rename: Iterable[str], opened: ShapeF
         vocabulary.add(file.vocabulary)
     survey = Survey(
         failures=gathered.failures,
+        missing=gathered.missing,
         vocabulary=vocabulary.renamed(renaming(rename)),
         old_names={entry.name for entry in vocabulary.classes.values()},
         left_out=sum(gathered.left_out.values(), Counter()),
         left_out_of_files={
             url: file.left_out[WHOLE_FILE] for url, file in opened.items() if WHOLE_FILE in file.left_out
         },
-        n_shapes=shapes.count,
-        n_points=shapes.n_points,
+        n_shapes=int((~readings.is_correction[readings.reading]).sum()),
+        n_points=readings.only(~readings.is_correction).shapes.n_points if shapes.n_points else 0,
         n_unnamed=int((shapes.label == NO_CLASS).sum()),
     )
+    survey.vocabulary.has_outlines = bool((shapes.form > Form.BOX).any())
     number_of = {expert: at for at, expert in enumerate({str(expert) for expert, _ in sources})}
     experts, is_named = list(number_of), shapes.label != NO_CLASS
     expert = np.array([number_of[str(expert)] for expert, _ in sources], np.int64)[readings.reading[is_named]]

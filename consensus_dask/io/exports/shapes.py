@@ -27,11 +27,14 @@ def companions(row: ShapeFormat, vocabulary: Vocabulary) -> dict[str, bytes]:
     return module.companions(vocabulary) if hasattr(module, "companions") else {}
 
 
-def write_companions(row: ShapeFormat, vocabulary: Vocabulary, folder: Destination) -> None:
-    """Write those files. They come first, since reading the others back may need them."""
+def write_companions(row: ShapeFormat, vocabulary: Vocabulary, folder: Destination) -> Vocabulary:
+    """Write those files, and return the vocabulary that they hold. They come first, since the others depend on them."""
+    if hasattr(module := load_shape_format(row), "continued"):
+        vocabulary = module.continued(vocabulary, folder.listing.folder)
     for path, content in companions(row, vocabulary).items():
         if folder.note_outcome(path, folder.target(path).write_file(content)):
             folder.summary.tables.append(path)
+    return vocabulary
 
 
 def write_each_image(output: ShapeOutput, row: ShapeFormat, targets: Sequence[Target]) -> list[Written]:

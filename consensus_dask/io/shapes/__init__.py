@@ -1,7 +1,8 @@
 """The formats of shapes. Each is one file, and one row of `options.formats.SHAPE_FORMATS`.
 
 A format's file has `read(content, file)`, which enters what a file holds into a `FileBuilder`, and `write(output)`,
-which returns a file's content. One whose tool needs more files to import that has `companions(vocabulary)` too.
+which returns a file's content. One whose tool needs more files to import that has `companions(vocabulary)` too,
+and if those number the classes, `continued(vocabulary, folder)`.
 """
 
 import gc
@@ -43,6 +44,8 @@ class ShapeModule(Protocol):
     def write(self, output: ShapeOutput) -> bytes: ...
 
     def companions(self, vocabulary: Vocabulary) -> dict[str, bytes]: ...
+
+    def continued(self, vocabulary: Vocabulary, folder: str) -> Vocabulary: ...
 
 
 def load_shape_format(row: ShapeFormat) -> ShapeModule:

@@ -22,7 +22,6 @@ class FileAnnotation(Annotation, gc=False):
     """An annotation in a file. Its outline stays text until it is entered, when it becomes a compact array."""
 
     segmentation: Raw = Raw()
-    image_id: Any = None
     rater_id: Any = None
     rater: Any = None
     annotator_id: Any = None
@@ -44,7 +43,8 @@ def read(parts: dict[str, Raw], file: FileBuilder) -> None:
     keys = list(zip([each.image_id for each in annotations], _raters(annotations), strict=True))
     reading_of = _enter_images(content, dict.fromkeys(keys), file)
     categories = [each.category_id for each in annotations]
-    names |= {each: str(each) for each in set(categories) - names.keys() - {None}}
+    by_text = {str(key): name for key, name in names.items()}
+    names |= {each: by_text.get(str(each), str(each)) for each in set(categories) - names.keys() - {None}}
     readings = list(map(reading_of.__getitem__, keys))
     file.problems |= enter_annotations(file, annotations, readings, list(map(names.get, categories)))
 

@@ -1,6 +1,7 @@
 """GeoJSON as QuPath writes it: one expert's objects on one slide, in pixels, with no size of the image."""
 
 import json
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import numpy as np
@@ -24,11 +25,13 @@ def read(content: dict[str, Raw] | list[Raw], file: FileBuilder) -> None:
     reading, declared = file.reading(file.image()), set[str | None]()
     if isinstance(content, dict):
         content = decode(content["features"], type=list[Raw]) if "features" in content else [Raw(encode(content))]
-    for feature in map(decode, content):
+    for feature in _with_children(map(decode, content)):
         geometry = feature["geometry"] if feature["type"] == "Feature" else feature
         if geometry is None:  # QuPath's root object, which stands for the whole image
             continue
         properties = feature.get("properties") or {}
+        if "object_type" in properties:  # as before QuPath 0.4
+            properties["objectType"] = properties["object_type"]
         classification = properties.get("classification") or {}
         classification = classification if isinstance(classification, dict) else {"name": classification}
         name = classification.get("name") or ": ".join(classification.get("names", []))
@@ -39,6 +42,14 @@ def read(content: dict[str, Raw] | list[Raw], file: FileBuilder) -> None:
         plane = geometry.get("plane") or {}
         plane = plane_number(plane.get("z", 0), plane.get("t", 0)) if plane else 0
         _enter(file, file.tag(reading, name, attributes | (properties.get("metadata") or {}), plane), geometry)
+
+
+def _with_children(features: Iterable[Entry]) -> Iterator[Entry]:
+    """Yield each feature, and those that an export of QuPath's hierarchy nests within it."""
+    for feature in features:
+        yield feature
+        if children := (feature.get("properties") or {}).get("childObjects"):
+            yield from _with_children(children)
 
 
 def _enter(file: FileBuilder, tag: Tag, geometry: Entry) -> None:

@@ -1,6 +1,7 @@
 """ImageJ's regions of interest: a set of them in a zip file, or a single one. A ROI's name is its class."""
 
 import re
+from collections.abc import Container, Iterator
 from io import BytesIO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
@@ -17,7 +18,9 @@ from consensus_dask.objects.shapes import SLICES_PER_FRAME, Form
 
 MAX_ZIP_RATIO = 100  # ROIs shrink to a half or a third
 UNQUESTIONED_BYTES = 2**20  # of a set, unpacked, whatever its ratio
-OWN_NUMBERS = re.compile(r"^[\d-]+$|(-\d+)+$")  # a name that ImageJ gave, or what it added to tell two apart
+DEFAULT_NAME = re.compile(r"[\d-]*")  # such as 0123-0456, from the ROI's position
+REPEAT = re.compile(r"-\d+$")  # what ImageJ adds to a name that the set has already
+UNSAFE_IN_A_NAME = re.compile(r"[^\w -]")
 AREAS = (ROI_TYPE.POLYGON, ROI_TYPE.FREEHAND, ROI_TYPE.TRACED)
 MOVE_TO, LINE_TO, CLOSE = 0, 1, 4  # the steps of a composite's path
 SPLINE_STEPS = 16  # between two knots
@@ -26,9 +29,14 @@ SPLINE_STEPS = 16  # between two knots
 def read(content: bytes, file: FileBuilder) -> None:
     """Enter each ROI of a set, or the only one."""
     reading = file.reading(file.image())
-    if content.startswith(b"Iout"):
-        _enter(file, reading, ImagejRoi.frombytes(content))
-        return
+    rois = [ImagejRoi.frombytes(each) for each in ([content] if content.startswith(b"Iout") else _unpacked(content))]
+    names = {roi.name for roi in rois}
+    for roi in rois:
+        _enter(file, reading, roi, _class_of(roi, names))
+
+
+def _unpacked(content: bytes) -> Iterator[bytes]:
+    """Yield the content of each ROI in a set."""
     with ZipFile(BytesIO(content)) as archive:
         members = [each for each in archive.infolist() if not each.filename.startswith("__MACOSX/")]
         rois = [each for each in members if each.filename.lower().endswith(".roi")]
@@ -38,13 +46,25 @@ def read(content: bytes, file: FileBuilder) -> None:
             raise InputError("it is a zip file with no .roi in it: unpack it, and give the files inside")
         for member in rois:
             with archive.open(member) as stream:  # a bounded read unpacks no more than was declared
-                _enter(file, reading, ImagejRoi.frombytes(stream.read(member.file_size)))
+                yield stream.read(member.file_size)
 
 
-def _enter(file: FileBuilder, reading: int, roi: ImagejRoi) -> None:
-    """Enter one ROI. Its class is its property `class`, or else its name, or else its group."""
-    attributes = {key: value for key, value in roi.properties.items() if key not in SUPPORT}
-    name = attributes.pop("class", None) or OWN_NUMBERS.sub("", roi.name) or roi.group or None
+def _class_of(roi: ImagejRoi, names: Container[str]) -> str | None:
+    """Return a ROI's class: its name, or else its group. An export's property `class` counts until it is renamed."""
+    first = REPEAT.sub("", roi.name)
+    exported = str(roi.properties.get("class", ""))
+    if exported and UNSAFE_IN_A_NAME.sub("_", exported) == first:
+        return exported
+    if DEFAULT_NAME.fullmatch(roi.name):
+        return str(roi.group or "") or None
+    return first if first in names else roi.name
+
+
+def _enter(file: FileBuilder, reading: int, roi: ImagejRoi, name: str | None) -> None:
+    """Enter one ROI. Each point of several has its own slice, and its counter as its class if they differ in that."""
+    attributes = {key: value for key, value in roi.properties.items() if key not in (*SUPPORT, "class")}
+    if roi.z_position:
+        file.settings["is_hyperstack"] = True
     plane = plane_number(
         max((roi.z_position or roi.position * (not roi.t_position)) - 1, 0), max(roi.t_position - 1, 0)
     )
@@ -52,7 +72,7 @@ def _enter(file: FileBuilder, reading: int, roi: ImagejRoi) -> None:
     if not is_area or roi.subtype in (ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE):
         file.leave_out(reading, "texts and pictures" if is_area else LINES)
         return
-    tag = file.tag(reading, name and str(name), attributes, plane)
+    tag = file.tag(reading, name, attributes, plane)
     left, top, right, bottom = (
         (roi.xd, roi.yd, roi.xd + roi.widthd, roi.yd + roi.heightd)
         if roi.subpixelrect
@@ -65,8 +85,10 @@ def _enter(file: FileBuilder, reading: int, roi: ImagejRoi) -> None:
     elif roi.roitype == ROI_TYPE.OVAL:
         file.ellipse(tag, [(left + right) / 2, (top + bottom) / 2], [(right - left) / 2, (bottom - top) / 2])
     elif roi.roitype == ROI_TYPE.POINT:
-        for x, y in roi.coordinates():
-            file.point(tag, x, y)
+        for at, (x, y) in enumerate(roi.coordinates()):
+            counter = f"counter {roi.counters[at]}" if roi.counters is not None and roi.counters.any() else name
+            place = 0 if roi.counter_positions is None else int(roi.counter_positions[at])
+            file.point(file.tag(reading, counter, attributes, plane_number(place - 1, 0) if place else plane), x, y)
     elif roi.subtype == ROI_SUBTYPE.ROTATED_RECT:
         file.quadrilateral(tag, np.asarray(roi.coordinates(), float))
     else:
@@ -87,18 +109,20 @@ def _spline_through(knots: Floats) -> Floats:
 def write(output: ShapeOutput) -> bytes:
     """Return the set of one image. The class, the votes and the agreement are each ROI's properties."""
     [(_, items)], content = output.by_image(), BytesIO()
+    last_plane = output.shapes.plane.max(initial=0)
+    is_hyperstack = last_plane >= SLICES_PER_FRAME or "is_hyperstack" in output.vocabulary.settings.get("imagej", {})
     with ZipFile(content, "w") as archive:
         for number, item in enumerate(items, 1):
             roi = _geometry(item)
-            roi.name = f"{item.name}-{number}" if item.has_class else f"{number:04}"
+            roi.name = f"{UNSAFE_IN_A_NAME.sub('_', item.name)}-{number}" if item.has_class else f"{number:04}"
             roi.properties = ({"class": item.name} if item.has_class else {}) | item.attributes | item.support
             frame, depth = divmod(int(item.shapes.plane[item.row]), SLICES_PER_FRAME)
-            if output.shapes.plane.max() >= SLICES_PER_FRAME:
+            if is_hyperstack:
                 roi.c_position, roi.z_position, roi.t_position = 0, depth + 1, frame + 1
-            elif output.shapes.plane.any():
+            elif last_plane:
                 roi.position = depth + 1
             # ImageJ names a ROI after its file, and a fixed date gives the same bytes each time.
-            archive.writestr(ZipInfo(re.sub(r"[^\w -]", "_", roi.name) + ".roi"), roi.tobytes(), ZIP_DEFLATED)
+            archive.writestr(ZipInfo(f"{roi.name}.roi"), roi.tobytes(), ZIP_DEFLATED)
     return content.getvalue()
 
 

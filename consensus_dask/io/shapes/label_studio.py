@@ -22,6 +22,7 @@ from consensus_dask.io.shapes.markup import as_xml
 from consensus_dask.io.shapes.output import ShapeOutput, own_fields, photo_name
 from consensus_dask.io.shapes.source import FileBuilder, ImageEntry, original_names
 from consensus_dask.io.shapes.vocabulary import Vocabulary
+from consensus_dask.io.stamps import checksum
 from consensus_dask.objects.builder import LINES, TRACKS, Tag
 from consensus_dask.objects.items import Entry, Item, rounded
 from consensus_dask.objects.pixels import Size, trace_mask
@@ -29,12 +30,12 @@ from consensus_dask.objects.polygons import Fill
 from consensus_dask.objects.shapes import Form
 from consensus_dask.options.formats import stem_of
 
-# The kinds of region that are written, each with its tag in a project's configuration.
+KINDS = ("rectangle", "polygon", "brush", "keypoint")  # of the regions that are written
+# The tag in a project's configuration for each type of result.
 TAGS = {
-    "rectangle": "RectangleLabels",
-    "polygon": "PolygonLabels",
-    "brush": "BrushLabels",
-    "keypoint": "KeyPointLabels",
+    tag.lower(): tag
+    for shape in ("Rectangle", "Polygon", "Brush", "KeyPoint")
+    for tag in (shape, f"{shape}Labels", "Labels", "Magicwand", "Choices", "TextArea", "Number", "Rating", "Taxonomy")
 }
 ATTRIBUTE_TYPES = {
     "choices": "choices",
@@ -50,10 +51,8 @@ def read(content: list[Raw] | dict[str, Raw], file: FileBuilder) -> None:
     """Enter each task that someone has finished. Of one person's annotations of an image, the last counts."""
     tasks = list(map(decode, content if isinstance(content, list) else [encode(content)]))
     paths, latest = list(map(_path_of, tasks)), dict[tuple[int, str | None], Entry]()
-    for task, path, name in zip(tasks, paths, _names(paths), strict=True):
-        finished = [
-            each for each in task.get("annotations") or [] if not (each.get("was_cancelled") or each.get("skipped"))
-        ]
+    for task, path, name in zip(tasks, paths, _names(tasks, paths), strict=True):
+        finished = _finished(task)
         results = [result for each in finished for result in each.get("result") or [] if "original_width" in result]
         if len({(result.get("to_name"), result.get("item_index")) for result in results}) > 1:
             raise InputError(f"task {task.get('id')} has shapes on several images, and only one a task can be fused")
@@ -62,6 +61,8 @@ def read(content: list[Raw] | dict[str, Raw], file: FileBuilder) -> None:
         for annotation in finished:
             key = image, _annotator(annotation)
             latest[key] = max(annotation, latest.get(key, annotation), key=lambda each: each.get("updated_at") or "")
+    if tasks and (data_key := _image_key(tasks[0])):
+        file.settings["data_key"] = data_key
     for (image, expert), annotation in latest.items():
         reading, regions = file.reading(image, expert), defaultdict[object, list[Entry]](list)
         for at, result in enumerate(annotation.get("result") or []):
@@ -73,30 +74,49 @@ def read(content: list[Raw] | dict[str, Raw], file: FileBuilder) -> None:
             file.problems[reading] = f"annotation {annotation.get('id')} can't be read: {error}"
 
 
+def _finished(task: Entry) -> list[Entry]:
+    """Return the annotations of a task that were submitted."""
+    return [each for each in task.get("annotations") or [] if not (each.get("was_cancelled") or each.get("skipped"))]
+
+
+def _image_key(task: Entry) -> str | None:
+    """Return the key of a task's data that holds its image: `image`, or else the first that looks like a path."""
+    texts = {key: value for key, value in (task.get("data") or {}).items() if isinstance(value, str)}
+    return min(texts, key=lambda key: (key != "image", "/" not in texts[key]), default=None)
+
+
 def _path_of(task: Entry) -> str:
     """Return the path of a task's image, without a URL's signature."""
-    texts = [value for value in (task.get("data") or {}).values() if isinstance(value, str)]
-    urls = (
-        [task["data"]["image"]]
-        if "image" in (task.get("data") or {})
-        else sorted(texts, key=lambda text: "/" not in text)
-    )
-    if not urls:
+    if (key := _image_key(task)) is None:
         return f"task {task.get('id')}"
-    parts = urlsplit(str(urls[0]))
+    parts = urlsplit(task["data"][key])
     query = parse_qs(parts.query)
     if "fileuri" in query:  # how it serves a file from cloud storage
         return base64.urlsafe_b64decode(query["fileuri"][0] + "==").decode()
     return query["d"][0] if "d" in query else unquote(parts.path)
 
 
-def _names(paths: list[str]) -> list[str]:
-    """Return each image's name: that of its file, or its whole path if several folders have such a file."""
+def _names(tasks: list[Entry], paths: list[str]) -> list[str]:
+    """Return each task's name for its image: that of its file, or its whole path if several folders have such a file.
+
+    One picture may be uploaded for each annotator. But two URLs that one person has both done are two pictures.
+    """
     names = [original_names([path.rpartition("/")[2]], "upload/" in path)[0] for path in paths]
     stored = {path: name for path, name in zip(paths, names, strict=True) if "upload/" not in path}
-    if len(set(stored.values())) == len(stored):
-        return names
-    return [stem_of(path.strip("/")) if path in stored else name for path, name in zip(paths, names, strict=True)]
+    if len(set(stored.values())) < len(stored):
+        names = [stem_of(path.strip("/")) if path in stored else name for path, name in zip(paths, names, strict=True)]
+    urls, done = (
+        [(task.get("data") or {}).get(_image_key(task), "") for task in tasks],
+        defaultdict[tuple[str, object], set[str]](set),
+    )
+    for task, name, url in zip(tasks, names, urls, strict=True):
+        for annotation in _finished(task):
+            done[name, _annotator(annotation)].add(url)
+    shared = {name for (name, _), own in done.items() if len(own) > 1}
+    return [
+        f"{name} ({checksum(url.encode())[:8]})" if name in shared else name
+        for name, url in zip(names, urls, strict=True)
+    ]
 
 
 def _annotator(annotation: Entry) -> str | None:
@@ -116,20 +136,26 @@ def _enter_region(file: FileBuilder, reading: int, results: list[Entry]) -> None
         kind, value = result["type"], result["value"]
         if key := ATTRIBUTE_TYPES.get(kind):
             attributes[result["from_name"]] = value.get(key)
-            file.settings.setdefault(f"attribute {result['from_name']}", kind)
+            choices = file.settings.setdefault(f"attribute {result['from_name']}", {"type": kind, "choices": {}})[
+                "choices"
+            ]
+            choices |= dict.fromkeys(map(str, value.get("choices") or []))
         else:
             controls[kind] = result.get("from_name", "label")
             names += value.get(kind) or [] if kind.endswith("labels") else []
-    value, tag = drawn[0]["value"], file.tag(reading, ", ".join(sorted(set(names))), attributes)
+    names = sorted(set(names))
+    if len(names) > 1:  # which make one class together, and go back as they came
+        file.settings[f"labels {', '.join(names)}"] = names
+    value, tag = drawn[0]["value"], file.tag(reading, ", ".join(names), attributes)
     if "sequence" in value or "vertices" in value or value.get("closed") is False:
         file.leave_out(reading, TRACKS if "sequence" in value else LINES)
-    elif (kind := _enter_shape(file, tag, value, (drawn[0]["original_width"], drawn[0]["original_height"]))) and names:
-        file.settings.setdefault(kind, controls)
+    elif kind := _enter_shape(file, tag, value, (drawn[0]["original_width"], drawn[0]["original_height"])):
+        file.settings.setdefault(kind if names else f"unlabelled {kind}", controls)
     file.settings.setdefault("to_name", drawn[0].get("to_name", "image"))
 
 
 def _enter_shape(file: FileBuilder, tag: Tag, value: Entry, size: Size) -> str | None:
-    """Enter a region's shape. Return which of the TAGS it is, if any."""
+    """Enter a region's shape. Return which of the KINDS it is, if any."""
     scale = np.array(size) / 100
     if "rle" in value:
         file.rings(tag, decode_brush(value["rle"], size), form=Form.MASK)
@@ -157,7 +183,7 @@ def write(output: ShapeOutput) -> bytes:
     settings, tasks = output.vocabulary.settings.get("label-studio", {}), []
     for image, items in output.by_image():
         results = [result for item in items for result in _results(output, item, image, settings)]
-        data = own_fields(image, "label-studio") or {"image": photo_name(image)}
+        data = own_fields(image, "label-studio") or {settings.get("data_key", "image"): photo_name(image)}
         tasks.append({"data": data, "annotations": [{"result": results}]})
     return json.dumps(tasks).encode()
 
@@ -176,16 +202,24 @@ def _results(output: ShapeOutput, item: Item, image: ImageEntry, settings: Entry
         | {
             "type": control,
             "from_name": name,
-            "value": value | {control: [item.name]} if control.endswith("labels") else value,
+            "value": value | {control: settings.get(f"labels {item.name}", [item.name])}
+            if control.endswith("labels")
+            else value,
         }
-        for control, name in settings.get(kind, {f"{kind}labels": kind}).items()
+        for control, name in _controls(settings, kind, item.has_class).items()
     ]
     for name, given in item.attributes.items():
-        if control := settings.get(f"attribute {name}"):
+        if control := settings.get(f"attribute {name}", {}).get("type"):
             results.append(
                 common | {"type": control, "from_name": name, "value": value | {ATTRIBUTE_TYPES[control]: given}}
             )
     return results
+
+
+def _controls(settings: Entry, kind: str, has_class: bool) -> dict[str, str]:
+    """Return the type and the name of each control that makes a kind of region: the input's, or else a new one."""
+    labelled: dict[str, str] = settings.get(kind, {f"{kind}labels": kind})
+    return labelled if has_class else settings.get(f"unlabelled {kind}", labelled)
 
 
 def _shape_value(item: Item, size: Size) -> tuple[str, Entry]:
@@ -208,13 +242,16 @@ def companions(vocabulary: Vocabulary) -> dict[str, bytes]:
     """Return the configuration of a new project that shows the export."""
     settings, view = vocabulary.settings.get("label-studio", {}), Element("View")
     image = settings.get("to_name", "image")
-    SubElement(view, "Image", name=image, value="$image")
-    controls = {name: control for kind in TAGS for control, name in settings.get(kind, {f"{kind}labels": kind}).items()}
-    tags = {
-        tag.lower(): tag for tag in (*TAGS.values(), "Labels", "Rectangle", "Polygon", "Brush", "KeyPoint", "Magicwand")
-    }
-    for name, control in controls.items():
-        element = SubElement(view, tags.get(control, control), name=name, toName=image)
-        for entry in vocabulary.classes.values() if control.endswith("labels") else ():
-            SubElement(element, "Label", value=entry.name)
+    SubElement(view, "Image", name=image, value=f"${settings.get('data_key', 'image')}")
+    labels = [name for each in vocabulary.classes.values() for name in settings.get(f"labels {each.name}", [each.name])]
+    used = (_controls(settings, kind, has_class) for kind in KINDS for has_class in (True, False))
+    for name, control in {name: control for controls in used for control, name in controls.items()}.items():
+        element = SubElement(view, TAGS.get(control, control), name=name, toName=image)
+        for label in dict.fromkeys(labels) if control.endswith("labels") else ():
+            SubElement(element, "Label", value=label)
+    for key, about in settings.items():
+        if key.startswith("attribute "):
+            element = SubElement(view, TAGS[about["type"]], name=key.partition(" ")[2], toName=image, perRegion="true")
+            for choice in about["choices"]:
+                SubElement(element, "Choice", value=choice)
     return {"label-studio-config.xml": as_xml(view, declaration=False)}

@@ -11,6 +11,7 @@ from msgspec import Raw
 from msgspec.json import decode
 from PIL import Image
 
+from consensus_dask.errors import InputError
 from consensus_dask.io.shapes.output import ShapeOutput, photo_name
 from consensus_dask.io.shapes.source import FileBuilder
 from consensus_dask.objects.builder import LINES
@@ -19,6 +20,7 @@ from consensus_dask.objects.pixels import crop_of, trace_mask
 from consensus_dask.objects.polygons import Fill
 from consensus_dask.objects.shapes import Form
 
+N_POINTS = {"point": 1, "mask": 1, "rectangle": 2, "circle": 2, "oriented_rectangle": 4}
 VERSION = "5.5.0"  # the oldest LabelMe whose files have all of the fields that are written
 
 
@@ -40,6 +42,10 @@ def read(fields: dict[str, Raw], file: FileBuilder) -> None:
         if kind in ("line", "linestrip"):
             file.leave_out(reading, LINES)
             continue
+        if len(points) < N_POINTS.get(kind, 0):
+            raise InputError(
+                f"its {kind} {shape['label']!r} has {len(points)} of the {N_POINTS[kind]} points that it needs"
+            )
         tag = file.tag(reading, shape["label"], attributes)
         if kind == "polygon":
             file.rings(tag, [each["points"] for each in (shape, *parts)], Fill.UNION)

@@ -64,7 +64,8 @@ class ShapeOutput(NamedTuple):
         if not row.has_points:
             reasons |= dict.fromkeys(image_of[self.shapes.form == Form.POINT].tolist(), "has no points")
         for number, image in enumerate(self.images):
-            if not image.size and (image.format != row.option if image.is_relative else row.needs_size):
+            is_empty = self.start[number] == self.start[number + 1]
+            if not (image.size or is_empty) and (image.format != row.option if image.is_relative else row.needs_size):
                 reasons[number] = "needs the image's size, which `fuse --images` takes from its photograph"
         return {number: f"{row.name} {reason}: choose another --format" for number, reason in reasons.items()}
 

@@ -127,7 +127,8 @@ class ShapeFile:
     def digest(self, image: int) -> str:
         """Return a digest of what everyone drew on an image, which saving the file again in a tool does not change."""
         by_expert = {
-            expert if len(self.experts) > 1 else None: self._hashes[at] for expert, at in self.readings[image].items()
+            expert if len(self.readings[image]) > 1 else None: self._hashes[at]
+            for expert, at in self.readings[image].items()
         }
         summed = sum(drawn * (text_hash(str(expert)) | 1) + 1 for expert, drawn in by_expert.items())
         return f"{summed % 2**64:x}"
@@ -221,7 +222,9 @@ def original_names(paths: Sequence[str], are_uploads: bool = False) -> list[str]
     Unless the paths are known to be Label Studio's uploads, a prefix is taken for one only if every name has one, not
     all of them could be dates, and the names still differ without them.
     """
-    names = [ROBOFLOW_ENDING.sub("", stem_of(path.replace("\\", "/"))) for path in paths]
+    paths = [path.replace("\\", "/") for path in paths]
+    n_with_stem = Counter(map(stem_of, set(paths)))  # a.jpg and a.png are two images
+    names = [ROBOFLOW_ENDING.sub("", stem_of(path)) if n_with_stem[stem_of(path)] == 1 else path for path in paths]
     if not (are_uploads or all(map(UPLOAD_PREFIX.match, names))):
         return names
     bare = [UPLOAD_PREFIX.sub("", name) for name in names]

@@ -1,6 +1,6 @@
 """The classes that files declare, and whatever else an export must repeat for the tool to take it back."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -24,11 +24,13 @@ class Vocabulary(Struct):
 
     classes: dict[str, ClassEntry] = {}
     settings: dict[str, dict[str, Any]] = {}
+    has_outlines: bool = False  # whether any shape is more than a point or an upright box
 
     def add(self, other: Vocabulary) -> None:
         """Take in what another vocabulary has and this one lacks."""
         for entry in other.classes.values():
             self.declare(entry)
+        self.has_outlines |= other.has_outlines
         for module, settings in other.settings.items():
             self.settings[module] = settings | self.settings.get(module, {})
 
@@ -40,7 +42,7 @@ class Vocabulary(Struct):
 
     def renamed(self, rename: Callable[[str], str]) -> Vocabulary:
         """Return the vocabulary with new names. A class that keeps its name keeps its number, if another joins it."""
-        renamed = Vocabulary(settings=self.settings)
+        renamed = Vocabulary({}, self.settings, self.has_outlines)
         kept = {key for key, entry in self.classes.items() if rename(entry.name) == entry.name}
         for key, entry in self.classes.items():
             if key in kept or class_key(rename(entry.name)) not in kept:
@@ -51,25 +53,26 @@ class Vocabulary(Struct):
         """Return the one spelling of a class's name."""
         return entry.name if (entry := self.classes.get(class_key(str(name)))) else str(name)
 
-    def numbers(self, lowest: int = 0) -> dict[str, int]:
+    def numbers(self, lowest: int = 0, first_new: int = 1) -> dict[str, int]:
         """Return a number for each class's key: its own, if that is from `lowest` and still free, or else a new one."""
         owners: dict[int, str] = {}
         for key, entry in self.classes.items():
             if entry.number is not None and entry.number >= lowest:
                 owners.setdefault(entry.number, key)
-        numbers, last = {key: number for number, key in owners.items()}, max(owners, default=0)
+        numbers, last = {key: number for number, key in owners.items()}, max(owners, default=first_new - 1)
         for key in self.classes:
             if key not in numbers:
                 numbers[key] = last = last + 1
         return numbers
 
 
-def renaming(rules: Iterable[str]) -> Callable[[str], str]:
-    """Return the function that renames a class by the first of some rules OLD=NEW that fits.
+def renaming(rules: Collection[str], keeps_new_names: bool = False) -> Callable[[str], str]:
+    """Return the function that renames a class by the first of some rules OLD=NEW that fits, where `*` is any text.
 
-    `*` stands for any text.
+    It `keeps_new_names` for a correction, which may be an export that has been through the rules once already.
     """
     pairs = [(class_key(old), new.strip()) for old, _, new in (rule.rpartition("=") for rule in rules)]
+    pairs = [(class_key(new), new) for _, new in pairs if keeps_new_names] + pairs
 
     def rename(name: str) -> str:
         key = class_key(name)

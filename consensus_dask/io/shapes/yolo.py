@@ -11,7 +11,7 @@ from consensus_dask.errors import InputError
 from consensus_dask.io import files
 from consensus_dask.io.shapes.output import ShapeOutput
 from consensus_dask.io.shapes.source import RELATIVE_SIDE, FileBuilder
-from consensus_dask.io.shapes.vocabulary import Vocabulary
+from consensus_dask.io.shapes.vocabulary import ClassEntry, Vocabulary
 from consensus_dask.objects.builder import SKELETONS
 from consensus_dask.objects.polygons import as_one_ring
 from consensus_dask.objects.shapes import Form, class_key
@@ -29,7 +29,7 @@ def read(content: bytes, file: FileBuilder) -> None:
         file.memo[folder] = _find_names(folder)
     names, has_keypoints = file.memo[folder]
     for number, name in names.items():
-        file.declare(name, number)
+        file.declare(name, number, {"number": number})
     reading = file.reading(file.image(is_relative=True))
     for place, line in enumerate(content.decode("utf-8-sig").splitlines(), 1):
         if not line.strip():
@@ -46,7 +46,7 @@ def read(content: bytes, file: FileBuilder) -> None:
         if names and number not in names:
             raise InputError(f"line {place} has the class {number:g}, but only {len(names)} classes have names")
         name = names.get(number, str(int(number)))
-        file.declare(name, int(number))
+        file.declare(name, int(number), {"number": int(number)})
         tag, points = file.tag(reading, name), RELATIVE_SIDE * values.reshape(-1, 2)
         if len(points) == 2:
             file.box(tag, *points[0] - points[1] / 2, *points[0] + points[1] / 2)
@@ -78,15 +78,19 @@ def _find_names(folder: str) -> tuple[dict[int, str], bool]:
 
 
 def write(output: ShapeOutput) -> bytes:
-    """Return the lines of one image. If any object is no upright box, all are polygons, since trainers take no mix."""
+    """Return the lines of one image.
+
+    If the corpus has any but upright boxes, all are polygons, since trainers take no mix.
+    """
     [(image, items)], numbers, lines = output.by_image(), _numbers(output.vocabulary), []
     size = np.array(image.size or (RELATIVE_SIDE, RELATIVE_SIDE))
-    are_boxes = all(item.form == Form.BOX for item in items)
+    are_boxes = all(item.form == Form.BOX for item in items) and not output.vocabulary.has_outlines
     for item in items:
         low, high = output.shapes.bounds[item.row].reshape(2, 2)
         points = np.array([(low + high) / 2, high - low]) if are_boxes else as_one_ring(item.rings())
         lines.append(
-            " ".join([str(numbers[class_key(item.name)]), *map("{:.6f}".format, (points / size).ravel())]) + "\n"
+            " ".join([str(numbers[class_key(item.name)]), *map("{:.6f}".format, (points / size).clip(0, 1).ravel())])
+            + "\n"
         )
     return "".join(lines).encode()
 
@@ -98,10 +102,20 @@ def companions(vocabulary: Vocabulary) -> dict[str, bytes]:
     return {f"masks/{YOLO_NAMES}": "".join(lines).encode(errors="replace")}
 
 
+def continued(vocabulary: Vocabulary, folder: str) -> Vocabulary:
+    """Return the vocabulary with the numbers of an earlier export to this folder, whose edited files will stay."""
+    earlier = Vocabulary(has_outlines=vocabulary.has_outlines)
+    names = (files.read_if_there(f"{folder}/masks/{YOLO_NAMES}") or b"").decode("utf-8-sig", "replace").splitlines()
+    for number, name in enumerate(names):
+        earlier.declare(ClassEntry(vocabulary.spelling(name), fields={"yolo": {"number": number}}))
+    earlier.add(vocabulary)
+    return earlier
+
+
 def _numbers(vocabulary: Vocabulary) -> dict[str, int]:
-    """Return each class's number: as in the input if that was YOLO, and otherwise its place from 0."""
-    return (
-        vocabulary.numbers()
-        if "yolo" in vocabulary.settings
-        else {key: at for at, key in enumerate(vocabulary.classes)}
-    )
+    """Return each class's number: the one that YOLO's files gave it, or else the next that is free."""
+    own = {
+        key: ClassEntry(each.name, each.fields.get("yolo", {}).get("number"))
+        for key, each in vocabulary.classes.items()
+    }
+    return Vocabulary(own).numbers(first_new=0)
