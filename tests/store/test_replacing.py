@@ -191,7 +191,8 @@ def test_an_object_replaced_by_one_of_the_same_size_is_seen(tmp_path, out, tag):
 
         def info(self, path, **options):
             info = super().info(path, **options)
-            return {key: info[key] for key in ("name", "size", "type")} | ({tag: info.get("created")} if tag else {})
+            mark = {tag: self.modified(path)} if tag and info["type"] == "file" else {}
+            return {key: info[key] for key in ("name", "size", "type")} | mark
 
     fsspec.register_implementation("objects", Objects, clobber=True)
     for value in (1, 2):
