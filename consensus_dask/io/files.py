@@ -255,7 +255,7 @@ def remove(url: str) -> None:
         storage = filesystem(url)
         if not glob.has_magic(url):  # fsspec's `rm` would read brackets in the name as a pattern
             storage.rm(url, recursive=True)
-        for path in storage.find(url):  # s3fs's `rm` hides a refusal, and `rm_file` does not
+        for path in storage.find(url):  # some stores' `rm` hides a refusal, and `rm_file` does not
             storage.rm_file(path)
 
 

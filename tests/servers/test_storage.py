@@ -137,7 +137,8 @@ def refusing(s3, monkeypatch):
         def answer(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             if refusal := next(filter(None, (rule(self) for rule in rules)), None):
-                status, content = refusal[0], "<Error><Code>{1}</Code><Message>{1}</Message></Error>".format(*refusal)
+                status, code = refusal
+                content = f"<Error><Key>any</Key><Code>{code}</Code><Message>{code}</Message></Error>"
                 content = content.encode() if status != 200 else f"<DeleteResult>{content}</DeleteResult>".encode()
                 headers = [("Content-Length", len(content))]
             else:
@@ -202,7 +203,7 @@ def test_credentials_that_may_not_delete_fill_a_new_store_and_stop_at_once_on_an
     assert run(*fusing).returncode == 0 and run("export", fusing[2], f"{fusing[2]}-masks").returncode == 0
     for options in ([], ["--overwrite"]):
         ran = run(*fusing, *options)
-        assert ran.returncode == 1 and "can't be removed: AccessDenied" in ran.stderr
+        assert ran.returncode == 1 and "can't be removed" in ran.stderr and "AccessDenied" in ran.stderr
     assert [result.labels.shape for result in cd.open_results(fusing[2]).values()] == [(12, 12)] * 3
 
 

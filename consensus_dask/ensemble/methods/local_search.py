@@ -4,8 +4,6 @@ The summed log odds between an atom and a cluster follow from the cluster's size
 the atom's groups. So the search keeps those up to date, and tries only the clusters that share a group with the atom.
 """
 
-from typing import cast
-
 import numpy as np
 
 from consensus_dask.core.components import singletons
@@ -13,7 +11,6 @@ from consensus_dask.core.grouping import renumber
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.ensemble.methods.log_odds import PairLogOdds, complete_graph
-from consensus_dask.ensemble.table.counts import CountTable
 from consensus_dask.solver.search import local_search
 
 # These constants trade the search's time against how near it comes to a local optimum.
@@ -61,7 +58,7 @@ def _merge_clusters(log_odds: PairLogOdds, labels: Ints) -> Ints | None:
     n_clusters = len(sizes)
     if n_clusters > MAX_CLUSTERS_TO_MERGE:
         return None
-    shared_gains = cast(CountTable, (counts * log_odds.gain) @ counts.T)
+    shared_gains = (counts * log_odds.gain) @ counts.T
     weights = shared_gains.toarray() + np.outer(sizes, bias) + np.outer(bias, sizes)
     new_cluster = local_search(complete_graph(weights), singletons(n_clusters), 0)
     if new_cluster.max() + 1 == n_clusters:
