@@ -131,10 +131,8 @@ def _write_painted(part: StoredPart, number: int, target: Target) -> Written:
     if entry.is_relative:
         return "a mask needs the image's size, which `fuse --images` takes from its photograph"
     try:
-        output, row = (
-            Output(entry.name, part.fusion(number).labels, suffix, False, Grid(), None),
-            MASK_FORMAT_OF[suffix],
-        )
+        row = MASK_FORMAT_OF[suffix]
+        output = Output(entry.name, part.fusion(number).labels, suffix, False, Grid(), None)
         if row.is_folder:
             return target.write_folder(partial(load_format(row).write_folder, output))
         return target.write_file(load_format(row).write(output))

@@ -38,13 +38,14 @@ from consensus_dask.store.corpus import forget_damage, read_index, whole_records
 from consensus_dask.store.images import is_whole, last_result, read_record, replace_record, save_failure, save_fusion
 from consensus_dask.store.layout import Store
 from consensus_dask.store.lock import Lock
-from consensus_dask.store.schema import NO_SEAL, CorpusHeader, FailedRecord, Index, Record, as_settings
+from consensus_dask.store.schema import NO_SEAL, CorpusHeader, FailedRecord, Index, Record
 from consensus_dask.store.tables import Tables, without_details
 from consensus_dask.workflows.fuse_objects import fuse_object_corpus
-from consensus_dask.workflows.lifecycle import VERSION, Start, locked_store, log_start, workers_for
+from consensus_dask.workflows.lifecycle import Start, locked_store, log_start, workers_for
 from consensus_dask.workflows.request import (
     Decision,
     FuseRequest,
+    corpus_header,
     decide_from_masks,
     decide_from_names,
     with_earlier_corrections,
@@ -144,17 +145,11 @@ def _earlier_inputs(store: Store) -> Iterator[Image]:
 
 
 def _header(request: FuseRequest, start: Start, images: KeyedList[Image], decision: Decision) -> CorpusHeader:
-    """Return the header that describes this run."""
-    options = as_settings(decision.options)
+    """Return the header of this run, with the stored images that its input no longer has."""
     others = whole_records(request.store, apart_from=images.keys()) if start.resumes else ()
-    return CorpusHeader(
-        version=VERSION,
-        recipe=start.recipe(options),
-        inputs=request.inputs,
-        options=options,
-        reason=decision.reason,
+    return msgspec.structs.replace(
+        corpus_header(request, start, decision, len(images)),
         slots=request.slots or images[0].masks[0].expert is None,
-        images=len(images),
         left_out=[record.name for record in others if not images.group(record.name)],
     )
 

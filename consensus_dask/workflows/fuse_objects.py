@@ -25,9 +25,9 @@ from consensus_dask.store.layout import Store
 from consensus_dask.store.lock import Lock
 from consensus_dask.store.object_results import ObjectResults
 from consensus_dask.store.parts import PART_PREFIX, part_names, remove_replaced_parts, save_part, whole_part
-from consensus_dask.store.schema import Catalogue, CorpusHeader, Index, as_settings
-from consensus_dask.workflows.lifecycle import VERSION, Start, log_start, workers_for
-from consensus_dask.workflows.request import Decision, FuseRequest
+from consensus_dask.store.schema import Catalogue, CorpusHeader, Index
+from consensus_dask.workflows.lifecycle import Start, log_start, workers_for
+from consensus_dask.workflows.request import Decision, FuseRequest, corpus_header
 from consensus_dask.workflows.shapes import check_disks, settle, shared_files, survey_corpus
 
 # A part has this much work on average, in boxes: about half a second. Smaller parts lose less to a change or a stop,
@@ -71,7 +71,7 @@ def fuse_object_corpus(
         log.info("%s", decision)
         survey = survey_corpus(images, inputs.rename, opened)
         settled = settle(images, survey, inputs, decision.options)
-        header = _header(request, start, decision, len(settled) + len(survey.failures))
+        header = corpus_header(request, start, decision, len(settled) + len(survey.failures))
         parts = list(_divide(settled, survey, header))
         failed_urls = sorted({url for image in images if image.name in survey.failures for url in image.urls})
         not_fused = dict(sum(survey.left_out_of_files.values(), survey.left_out))
@@ -115,21 +115,6 @@ def _work_in(opened: ShapeFiles) -> float:
     return sum(file.shapes.count + WORK_PER_VERTEX * len(file.shapes.vertices) for file in opened.values())
 
 
-def _header(request: FuseRequest, start: Start, decision: Decision, n_images: int) -> CorpusHeader:
-    """Return the header that describes this run."""
-    options = as_settings(decision.options)
-    return CorpusHeader(
-        version=VERSION,
-        recipe=start.recipe(options),
-        inputs=request.inputs,
-        options=options,
-        reason=decision.reason,
-        slots=request.slots,
-        images=n_images,
-        left_out=[],
-    )
-
-
 def _divide(images: Sequence[Image], survey: Survey, header: CorpusHeader) -> Iterator[Part]:
     """Yield the parts. Whether one ends after an image depends on that image alone, so a change redoes only its own."""
     first = 0
@@ -170,8 +155,8 @@ class PartWorker:
         gathered = part.gathered or gather(part.images, self.rename)
         if len(gathered.readings.shapes.vertices) > MANY_VERTICES:
             forget_single_images()
-        for url in gathered.missing.values():
-            raise MissingInput(url)
+        if gathered.missing:
+            raise MissingInput(next(iter(gathered.missing.values())))
         if gathered.failures or gathered.digests().tolist() != part.digests:
             raise InputError("files changed while they were being read, so run again")
         try:

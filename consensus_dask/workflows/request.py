@@ -29,8 +29,8 @@ from consensus_dask.segmentation.decisions import (
 )
 from consensus_dask.store.corpus import read_index
 from consensus_dask.store.layout import Store
-from consensus_dask.store.schema import FOUND_OPTIONS, CorpusHeader
-from consensus_dask.workflows.lifecycle import Start
+from consensus_dask.store.schema import FOUND_OPTIONS, CorpusHeader, as_settings
+from consensus_dask.workflows.lifecycle import VERSION, Start
 from consensus_dask.workflows.shapes import shared_files, survey_corpus
 
 SAMPLED_IMAGES = 24  # that decide the kind: more are surer, and each is read one more time
@@ -58,6 +58,21 @@ class Decision(NamedTuple):
 
     def __str__(self) -> str:
         return f"Kind: {self.options.kind} ({self.reason}). Method: {self.options.method}."
+
+
+def corpus_header(request: FuseRequest, start: Start, decision: Decision, n_images: int) -> CorpusHeader:
+    """Return the header that describes a run, of masks or of objects."""
+    options = as_settings(decision.options)
+    return CorpusHeader(
+        version=VERSION,
+        recipe=start.recipe(options),
+        inputs=request.inputs,
+        options=options,
+        reason=decision.reason,
+        slots=request.slots,
+        images=n_images,
+        left_out=[],
+    )
 
 
 def with_earlier_corrections(request: FuseRequest, start: Start) -> FuseRequest:
