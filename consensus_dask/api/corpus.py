@@ -36,6 +36,7 @@ def fuse_corpus(
     radius: float | None = None,
     blank: str | None = None,
     rename: Mapping[str, str] | Iterable[str] = (),
+    palette: str | None = None,
     time_limit: float | None = None,
     exclude: str | Iterable[str] = (),
     corrections: Pathlike | None = None,
@@ -55,7 +56,8 @@ def fuse_corpus(
     ----------
     source : str or path
         A pattern such as "masks/{expert}/{image}.png", for masks or an annotation tool's files; a CSV manifest; a
-        Label Studio export, or a COCO file with a rater field; or a folder of BSDS `.mat` files.
+        Label Studio export, or a COCO file with a rater field; or a folder of BSDS `.mat` files. With "{class}" in a
+        pattern, each file is the binary mask of one class.
     out : str or path
         The store.
     kind, method, prior, background, ignore, quorum
@@ -67,7 +69,10 @@ def fuse_corpus(
         For objects: whether an expert who has no shapes or no file for an image saw nothing there, or has not looked.
         By default no shapes mean the first, and no file the second.
     rename : mapping or list of str
-        For objects: new names for classes, as {old: new} or "OLD=NEW"; `*` in an old name stands for any text.
+        New names for classes, as {old: new} or "OLD=NEW"; `*` in an old name stands for any text.
+    palette : {"indices", "colours"}, optional
+        What the labels are in masks with a palette. By default they are the indices, unless the experts agree better
+        by colour.
     superpixels : str or path, optional
         A folder or pattern of files named after the images, or "slic" to make them from `images`.
     images : str or path, optional
@@ -117,7 +122,7 @@ def fuse_corpus(
     >>> results["scan"].labels.tolist()
     [[1, 1, 0]]
     """
-    options = Options(kind, method, prior, background, ignore, time_limit, quorum, radius=radius)
+    options = Options(kind, method, prior, background, ignore, time_limit, quorum, radius=radius, palette=palette)
     inputs, store = Inputs.of(source, superpixels, images, exclude, corrections, blank, rename), Store.at(out)
     request = FuseRequest(inputs, store, options, slots, overwrite, verify)
     overview = fuse(request, WorkerOptions.of(workers, scheduler, cluster), checked_progress(progress))

@@ -1,7 +1,7 @@
 """Fusing one image's masks."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from consensus_dask.core.types import LazyOrArray
@@ -14,6 +14,7 @@ from consensus_dask.options.quorum import Quorum
 from consensus_dask.segmentation.fuse import fuse_masks
 from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.segmentation.image import Masks, MasksLike
+from consensus_dask.segmentation.layered import masks_of_named_classes
 
 MIN_PICTURE_SIDE = 5  # an array that is no longer than its channels along some axis is a toy, not a picture
 
@@ -38,7 +39,8 @@ def fuse(
     masks : sequence, mapping or array
         One 2D or 3D array of whole numbers for each expert, all of one shape: a list, a mapping from the experts'
         names, or one array with the experts along its first axis. Dask and Zarr arrays are fused tile by tile, with
-        the same result, and give lazy Dask arrays back.
+        the same result, and give lazy Dask arrays back. Where classes may overlap, an expert's mask is a mapping from
+        each class's name to a binary array, and the result's `layers` has the same form.
     kind : {"segments", "classes"}, optional
         "segments" if ids are arbitrary, and "classes" if they mean the same to every expert. By default the method,
         or else the masks, decide.
@@ -89,7 +91,13 @@ def fuse(
     options = Options(kind, method, prior, background, ignore, time_limit, quorum).checked(superpixels is not None)
     if options.kind == "objects":
         raise InputError("masks are segments or classes; for boxes and outlines that overlap, use fuse_objects")
-    given = Masks.from_input(masks, superpixels)
+    by_expert = (
+        masks if isinstance(masks, Mapping) else dict(enumerate(masks)) if isinstance(masks, list | tuple) else {}
+    )
+    if any(isinstance(mask, Mapping) for mask in by_expert.values()):
+        given, options = masks_of_named_classes(by_expert, options)
+    else:
+        given = Masks.from_input(masks, superpixels)
     if spacing is None:
         _check_are_label_images(given, was_one_array=hasattr(masks, "shape"))
     if isinstance(options.quorum, int) and options.quorum > len(given.experts):

@@ -45,7 +45,7 @@ def _table_source(path: str, options: dict[str, Any], *, has_features: bool) -> 
     from consensus_dask.io.urls import absolute
 
     key, exclude, id_column, header = (options[name] for name in ("key", "exclude", "id_column", "header"))
-    return TableSource(absolute(path), has_features, key, exclude, id_column, header)
+    return TableSource(absolute(path), has_features, key, exclude, id_column, header, options.get("long"))
 
 
 @click.command()
@@ -55,6 +55,9 @@ def _table_source(path: str, options: dict[str, Any], *, has_features: bool) -> 
 @with_prior
 @click.option("--noise", default="-1", metavar="LABEL|none", help="The label that means no group. [default: -1]")
 @click.option("--members-in", type=click.Choice(["columns", "rows"]), help="Where the members are. [default: columns]")
+@click.option(
+    "--long", metavar="ITEM,EXPERT,LABEL", help="The columns of a table with a row for each answer. [default: found]"
+)
 @click.option("--coassociation", is_flag=True, help="Also store the matrix of items × items, if it fits.")
 @time_limited
 @overwriting
@@ -62,7 +65,8 @@ def _table_source(path: str, options: dict[str, Any], *, has_features: bool) -> 
 def combine(table: str, noise: str, coassociation: bool, **given: Any) -> None:
     """Merge many clusterings into one. The labels are the array OUT.zarr/labels.
 
-    TABLE has a row an item and a column a clustering, as CSV, Parquet, NPY, .mat, Zarr or AnnData.
+    TABLE has a row an item and a column a clustering, as CSV, Parquet, NPY, .mat, Zarr or AnnData. It may
+    also have a row for each answer, or be a pattern such as 'bins/{expert}.tsv' with a file for each clustering.
     """
     from consensus_dask.cli import display
     from consensus_dask.workflows import combine as workflow
@@ -83,6 +87,12 @@ def combine(table: str, noise: str, coassociation: bool, **given: Any) -> None:
     type=click.Choice(["consensus", "pivot"]),
     default="consensus",
     help="ConsensusClustering, or PivotKMeans, which needs -k. [default: consensus]",
+)
+@click.option(
+    "--features-in",
+    type=click.Choice(["columns", "rows"]),
+    default="columns",
+    help="Give rows where each column is an item, as with genes × samples. [default: columns]",
 )
 @click.option("--members", "n_members", type=click.IntRange(1), metavar="N", help="[default: 30; 100 for pivot]")
 @click.option("--criterion", type=click.Choice(PIVOT_CRITERIA), help="For pivot. [default: maxsumdiff]")
@@ -109,7 +119,9 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
     chosen = {name: given[name] for name in parameters if given[name] is not None}
     estimator = PivotKMeans(k, **chosen) if k and method == "pivot" else ConsensusClustering(k, **chosen)
     source, store = _table_source(features, given, has_features=True), store_at(given["out"])
-    clustered = workflow.cluster(source, store, estimator, method, given["overwrite"], given["worker_options"])
+    clustered = workflow.cluster(
+        source, store, estimator, method, given["features_in"], given["overwrite"], given["worker_options"]
+    )
     display.clustering(clustered, given["out"], time.monotonic() - started)
 
 

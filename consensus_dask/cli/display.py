@@ -219,7 +219,8 @@ def evaluation_as_json(scored: Evaluation) -> None:
 
 def exported(summary: ExportSummary, dest: str) -> None:
     """Print what an export wrote, removed and left alone."""
-    masks = [count(n, noun) for n, noun in ((summary.masks, "mask"), (summary.soft_labels, "soft mask")) if n]
+    written = {"mask": summary.masks, "layer": summary.layers, "soft mask": summary.soft_labels}
+    masks = [count(n, noun) for noun, n in written.items() if n]
     if summary.of_objects and masks:
         masks = [f"the objects of {count(summary.masks, 'image')}"]
     tables = ["the labels" if dest.endswith(path) else path for path in summary.tables]

@@ -8,7 +8,7 @@ import click
 
 import consensus_dask as cd
 from consensus_dask.cli.options import as_keywords, overwriting, store_at, time_limited, where_it_runs, with_prior
-from consensus_dask.options import BLANKS, Options, WorkerOptions
+from consensus_dask.options import BLANKS, PALETTES, Options, WorkerOptions
 from consensus_dask.options.methods import FUSE_METHODS, KINDS, methods_for
 
 DEFAULT_METHODS = ", ".join(f"{methods_for(kind)[0]} for {kind}" for kind in KINDS)
@@ -64,7 +64,12 @@ def label_or_none(text: str) -> int | None:
     "--rename",
     multiple=True,
     metavar="OLD=NEW",
-    help="For objects: rename a class; * stands for any text. May be repeated.",
+    help="Rename a class of objects or of masks; * stands for any text. May be repeated.",
+)
+@click.option(
+    "--palette",
+    type=click.Choice(PALETTES),
+    help="What the labels are in masks with a palette. [default: indices, unless the experts agree better by colour]",
 )
 @click.option(
     "--exclude",
@@ -103,6 +108,7 @@ def fuse(
 
     INPUT is a pattern such as 'masks/{expert}/{image}.png' or 'cvat/{expert}.xml', a CSV manifest with the columns
     image, expert and path, a Label Studio export, a COCO file with a rater field, or a folder of BSDS .mat files.
+    With {class} in a pattern, each file is the binary mask of one class.
     """
     from consensus_dask.cli import display
     from consensus_dask.io.corpus.images import Inputs

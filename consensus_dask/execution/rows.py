@@ -13,8 +13,8 @@ import pandas as pd
 
 from consensus_dask.core.types import Array, LazyOrArray
 from consensus_dask.ensemble.table.coassociation import coassociation
+from consensus_dask.ensemble.table.conventions import Frame
 from consensus_dask.ensemble.table.groups import NoiseLabel, Vocabulary, encode_block, number_groups
-from consensus_dask.ensemble.table.ids import Frame
 from consensus_dask.ensemble.table.inputs import Table
 from consensus_dask.ensemble.table.rows import Rows, block_starts, read_chunk_shape
 from consensus_dask.execution.maps import current_client, in_threads, side_by_side

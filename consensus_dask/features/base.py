@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from consensus_dask.core.types import Array, Ints
 from consensus_dask.ensemble.consensus import Consensus
-from consensus_dask.ensemble.table.ids import find_id_columns
+from consensus_dask.ensemble.table.conventions import find_id_columns
 from consensus_dask.ensemble.table.rows import BlockMap
 from consensus_dask.errors import InputError
 from consensus_dask.features.members import run_tasks
@@ -75,11 +75,14 @@ class SampledEnsemble(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             check_is_fitted(self)
         if hasattr(X, "obsm"):
             raise InputError("of an AnnData, give the features, as in adata.obsm['X_pca']")
-        if reset and isinstance(X, pd.DataFrame) and (id_columns := find_id_columns(X, features=True)):
-            name = X.columns.tolist()[id_columns[0]]
+        whole = X.select_dtypes("integer") if reset and isinstance(X, pd.DataFrame) else pd.DataFrame()
+        for name in whole.columns[find_id_columns(whole, features=True)].tolist():
             raise InputError(f"the column {name!r} looks like ids, not a feature: drop it, or make it the index")
         features: Features = validate_data(self, X, accept_sparse="csr", dtype=[np.float64, np.float32], reset=reset)
-        return features
+        if isinstance(features, np.ndarray) or features.indices.dtype == np.int32:
+            return features
+        narrow = sparse.safely_cast_index_arrays(features, np.int32)  # scikit-learn's k-means takes no others
+        return sparse.csr_array((features.data, *narrow), features.shape)
 
     def _draw_sample(self, features: Features, allow_pca: bool) -> tuple[Array, np.random.Generator]:
         """Choose the random rows that the ensemble is fitted on, and store their indices as `sample_indices_`.

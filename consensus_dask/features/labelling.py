@@ -56,11 +56,6 @@ class FeatureBlock(NamedTuple):
 def as_numeric_rows(values: LazyOrArray) -> LazyOrArray:
     """Return a frame or an array of features as an array whose rows can be sliced, or raise if it is not numeric."""
     if isinstance(values, pd.DataFrame):
-        for name, column in values.items():
-            if column.dtype.kind not in "biuf":
-                words = np.flatnonzero(pd.to_numeric(column, errors="coerce").isna() & column.notna())
-                found = f"holds {column.iloc[words[0]]!r} in row {words[0] + 1:,}" if len(words) else "is text"
-                raise InputError(f"the column {name!r} {found}, but features are numbers. --exclude leaves it out.")
         return values.to_numpy(np.float64, na_value=np.nan)
     if values.dtype.kind not in "biuf":
         raise InputError(f"features must be numbers, not {values.dtype}")

@@ -22,6 +22,7 @@ from consensus_dask.options.quorum import Quorum, checked_quorum
 PIVOT_CRITERIA = ("maxsumdiff", "maxsumint", "minsumnoint", "mus")
 PIVOT_REFERENCES = ("average", "single", "complete", "ward", "kmeans")
 PIVOT_LAST_STEPS = ("kmeans", "mixture")
+PALETTES = ("indices", "colours")
 BLANKS = ("empty", "unseen")
 QUEUES = ("slurm", "pbs", "sge", "lsf")
 QUEUED_WORKERS = 4  # unless asked for more, few enough that any queue grants them soon
@@ -56,7 +57,8 @@ class Options:
     """How masks are fused. `kind` and `method` are None only while the masks have yet to settle them.
 
     `distinct_1_and_255` and `foreground` are found in a corpus, not given: see `model.binary_masks`. So are the
-    `class_values`, as NAME=VALUE, with which shapes are painted as classes.
+    `class_values`, as NAME=VALUE, of the classes that have names, and whether palettes are read `by_colour`.
+    `class_renames` repeats the input's rules OLD=NEW for those names.
     """
 
     kind: str | None = None
@@ -70,6 +72,14 @@ class Options:
     foreground: int | None = None
     radius: float | None = None
     class_values: tuple[str, ...] = ()
+    class_renames: tuple[str, ...] = ()
+    palette: str | None = None
+    by_colour: bool = False
+
+    @property
+    def class_names(self) -> dict[int, str]:
+        """The name of each class that has one, by its value."""
+        return {int(value): name for name, _, value in (each.rpartition("=") for each in self.class_values)}
 
     def checked(self, has_superpixels: bool = False) -> Options:
         """Return the same choices with all that they imply filled in, or raise if they contradict each other."""
@@ -88,6 +98,8 @@ class Options:
             raise InputError(f"a radius applies to the points among objects, not to {kind}")
         if kind == "objects" and (self.background != 0 or self.ignore is not None):
             raise InputError("objects have no value for background or to ignore: give the kind segments or classes")
+        if self.palette is not None:
+            check_choice("palette", self.palette, PALETTES)
         background, ignore = checked_label("background", self.background), checked_label("ignore", self.ignore)
         if ignore is not None and ignore == background:
             raise InputError(f"{ignore} can't be both background and ignored: give another background, or none")

@@ -9,7 +9,8 @@ from typing import NamedTuple
 class Format(NamedTuple):
     """A format, and the `module` that has it: within `io/masks` or `io/tables`, as its table says.
 
-    A format of masks that `holds_fractions` can take soft labels.
+    A format of masks that `holds_fractions` can take soft labels, and one that `holds_layers` classes that overlap. One
+    that may name its classes has `read_segments`, and one that may have a palette `has_palette`.
     """
 
     name: str
@@ -19,6 +20,7 @@ class Format(NamedTuple):
     is_writable: bool = True
     is_folder: bool = False
     holds_fractions: bool = True
+    holds_layers: bool = False
 
 
 class ShapeFormat(NamedTuple):
@@ -52,7 +54,19 @@ MASK_FORMATS = (
     Format("PNG", "png", (".png",), "Grey levels, palette indices or colours", holds_fractions=False),
     Format("TIFF", "tiff", (".tif", ".tiff"), "Images and stacks, with ImageJ's or OME's pixel size"),
     Format("NIfTI", "nifti", (".nii", ".nii.gz"), "Volumes, with their affine"),
-    Format("NRRD, MHA", "itk", (".nrrd", ".mha"), "Volumes, with the extra `itk`"),
+    Format("NRRD", "nrrd", (".nrrd",), "Volumes"),
+    Format(
+        "3D Slicer",
+        "nrrd",
+        (".seg.nrrd",),
+        "Named segments, which may overlap",
+        holds_fractions=False,
+        holds_layers=True,
+    ),
+    Format(
+        "DICOM SEG", "dicom", (".dcm",), "The same, with the extra `dicom`", holds_fractions=False, holds_layers=True
+    ),
+    Format("MHA", "itk", (".mha",), "Volumes, with the extra `itk`"),
     Format("NPY", "npy", (".npy",), "One array"),
     Format("BSDS", "bsds", (".mat",), "Several unnamed experts' masks in a file", holds_fractions=False),
     ZARR_MASKS,
@@ -102,7 +116,7 @@ YOLO_NAMES = "classes.txt"  # which lies among YOLO's files, and is of no image
 ZARR_TABLES = Format("Zarr", "zarr", (".zarr",), "An array, a group or an AnnData", is_writable=False, is_folder=True)
 TABLE_FORMATS = (
     Format("CSV", "delimited", (".csv", ".tsv", ".txt"), "With any usual delimiter, also packed as `.gz`"),
-    Format("Parquet", "parquet", (".parquet",), "A file, or a folder of parts"),
+    Format("Parquet", "parquet", (".parquet",), "A file, or a folder of parts or partitions"),
     Format("NPY", "npy", (".npy",), "One array", is_writable=False),
     Format("NPZ", "npz", (".npz",), "Named arrays, or a sparse matrix of SciPy's", is_writable=False),
     Format("Matrix Market", "mtx", (".mtx",), "A sparse matrix", is_writable=False),
@@ -114,6 +128,13 @@ TABLE_FORMATS = (
 MASK_FORMAT_OF = {suffix: row for row in MASK_FORMATS for suffix in row.suffixes}
 TABLE_FORMAT_OF = {suffix: row for row in TABLE_FORMATS for suffix in row.suffixes}
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp")
+
+# What each suffix may stand for among the files that a pattern finds. Masks that were saved as JPEG count too.
+INPUT_SUFFIXES = {
+    **dict.fromkeys(SHAPE_SUFFIXES, "shapes"),
+    **dict.fromkeys((".csv", ".tsv", ".parquet"), "table"),
+    **dict.fromkeys((*PHOTO_SUFFIXES, *MASK_FORMAT_OF), "mask"),
+}
 
 # The suffix for each format of masks that `export --format` takes, and for each value of `export --tables`.
 EXPORTED_MASKS = {suffix[1:]: suffix for suffix, row in MASK_FORMAT_OF.items() if row.is_writable}

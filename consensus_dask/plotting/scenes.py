@@ -1,6 +1,6 @@
 """One fused image as pixels: the experts' outlines, the consensus and the confidence."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,12 +56,13 @@ def draw_scene(
     masks: Sequence[LazyOrArray],
     photo: LazyOrArray | None = None,
     spacing: Sequence[float] = (1, 1, 1),
+    class_colours: Mapping[int, str] | None = None,
 ) -> Scene:
     """Return pictures of the most telling part of a fused image: the experts' outlines, consensus and confidence.
 
     The consensus `labels`, its `confidence` and the experts' `masks` share one shape, and `photo` may add an axis of
     channels. `special_labels` holds the background's label and that of the pixels that no expert saw; either may be
-    None. `spacing` is a pixel's size along each axis.
+    None. `spacing` is a pixel's size along each axis, and `class_colours` has any that files give, such as "#ff8000".
     """
     from matplotlib import colormaps
 
@@ -75,6 +76,9 @@ def draw_scene(
     backdrop = np.full((*shown.shape, 3), BACKDROP_RGB, np.uint8) if photo is None else dim_photo(view.extract(photo))
 
     colours = label_colours(shown)
+    for value in np.unique(shown).tolist() if class_colours else ():
+        if colour := (class_colours or {}).get(value):
+            colours[shown == value] = tuple(bytes.fromhex(colour[1:]))
     translucent = backdrop // 2 + colours // 2
     segments = np.where(_boundaries(shown)[..., None], colours, translucent)
     foreground = (shown != background) & (shown != ignore)

@@ -21,6 +21,7 @@ from consensus_dask.options.formats import PHOTO_SUFFIXES, suffix_of
 from consensus_dask.plotting.scenes import Scene, draw_scene
 from consensus_dask.reporting import page
 from consensus_dask.segmentation.fusion import Fusion
+from consensus_dask.segmentation.legend import colour_name
 from consensus_dask.store.corpus import StoredCorpus
 from consensus_dask.store.parts import PartReader
 
@@ -64,7 +65,11 @@ def draw_card(corpus: StoredCorpus, image: Image) -> Card:
         notes.append(f"The {'photograph is' if masks else 'outlines are'} left out: {error}")
 
     spacing = [abs(axis.scale) or 1 for axis in grid.last_axes(fusion.labels.ndim)]
-    scene = draw_scene(fusion.labels, fusion.confidence, (fusion.background, fusion.ignore), masks, photo, spacing)
+    colours = {value: colour_name(value) for value in stored.record.classes or ()}
+    colours |= {each.value: each.colour for each in stored.record.legend}
+    scene = draw_scene(
+        fusion.labels, fusion.confidence, (fusion.background, fusion.ignore), masks, photo, spacing, colours
+    )
     return _card(image.name, fusion, scene, shown, notes, has_photo=photo is not None)
 
 
@@ -130,7 +135,7 @@ def _read_matching_photo(image: Image, shape: Shape, grid: Grid) -> LazyOrArray 
     if len(shape) == 2 and suffix_of(image.photo) in PHOTO_SUFFIXES:
         photo = read_photo(image.photo, shape)
     else:
-        photo = read_onto_grid(image.photo, image, grid)
+        photo = read_onto_grid(image.photo, grid, shape, is_scan=True)
     if photo.shape[: len(shape)] != shape:
         raise InputError(f"{image.photo} has shape {photo.shape}, but the masks have {shape}")
     return photo

@@ -14,6 +14,7 @@ from consensus_dask.reporting import page
 from consensus_dask.reporting.cards import Card
 from consensus_dask.reporting.habits import describe_habits
 from consensus_dask.segmentation.scores.pooling import describe_standings
+from consensus_dask.store.mask_results import MaskResults
 from consensus_dask.store.results import Results
 from consensus_dask.store.tables import MAIN_SCORES
 
@@ -72,6 +73,7 @@ def corpus_page(results: Results[Any], cards: list[Card], drawing_errors: dict[s
         experts_chart=page.chart_url(charts.plot_experts, experts) if is_compared and not has_people else None,
         experts=page.format_table(experts.filter(MAIN_SCORES)),
         classes=page.format_table(_classes(results) if has_counts else pd.DataFrame()),
+        class_colours=_class_colours(results),
         class_scores=page.format_table(
             results.class_scores.drop(columns=_amount(results)) if has_people else pd.DataFrame()
         ),
@@ -119,6 +121,13 @@ def _classes(results: Results[Any]) -> pd.DataFrame:
     n_images = results.images_by_class()
     table["images"] = [n_images[value] for value in table.index]
     return table.sort_values(table.columns[0], kind="stable").rename(index=str)
+
+
+def _class_colours(results: Results[Any]) -> list[tuple[int | str, str]]:
+    """Return the classes that have a colour in the experts' files, with that colour."""
+    colours = results.class_colours() if isinstance(results, MaskResults) else {}
+    background = results.options.get("background")
+    return [each for each in colours.items() if str(each[0]) != str(background)][: page.MAX_ROWS]
 
 
 def _amount(results: Results[Any]) -> str:

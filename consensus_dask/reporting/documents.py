@@ -10,13 +10,13 @@ import pandas as pd
 
 from consensus_dask.core.words import count, counted
 from consensus_dask.errors import InputError
-from consensus_dask.io.corpus.painting import with_values
 from consensus_dask.io.exports.listing import ExportList
-from consensus_dask.io.masks.colours import colour_name
 from consensus_dask.io.tables import encode_table
 from consensus_dask.options.formats import EXPORTED_TABLES, TABLE_FORMAT_OF, ZARR_MASKS, suffix_of
 from consensus_dask.options.methods import FUSE_METHODS
+from consensus_dask.segmentation.legend import colour_name
 from consensus_dask.store.layout import Store
+from consensus_dask.store.mask_results import MaskResults
 from consensus_dask.store.results import Results
 from consensus_dask.store.schema import FOUND_OPTIONS, as_settings
 
@@ -54,7 +54,6 @@ def plan_documents(
 
 def _corpus_documents(results: Results[Any], suffix: str) -> Documents:
     """Return the documents on a corpus, as far as its store's format holds what they need."""
-    is_classes = results.options["kind"] == "classes"
     tables: dict[str, Callable[[], pd.DataFrame]] = {
         "experts": lambda: results.experts,
         "review": lambda: results.images,
@@ -65,7 +64,7 @@ def _corpus_documents(results: Results[Any], suffix: str) -> Documents:
         tables["objects"] = lambda: _with_names_as_text(results.objects)
         if results.options["kind"] != "segments":
             tables["class_scores"] = lambda: results.class_scores
-    if is_classes:
+    if isinstance(results, MaskResults) and results.options["kind"] == "classes":
         tables["classes"] = partial(_legend, results)
 
     def encode(name: str) -> bytes:
@@ -87,13 +86,20 @@ def _with_names_as_text(objects: pd.DataFrame) -> pd.DataFrame:
     return objects.assign(**texts)
 
 
-def _legend(results: Results[Any]) -> pd.DataFrame:
+def _legend(results: MaskResults) -> pd.DataFrame:
     """Return a row for each value in the masks: its name if it has one, its colour, and how many images have it."""
-    options, n_images = results.header.fuse_options, results.images_by_class()
-    names = {entry.number: entry.name for entry in with_values(options.class_values).classes.values()}
-    names |= {options.foreground: "foreground", options.background: "background", options.ignore: "not seen"}
-    values = sorted(n_images.keys() | ({options.ignore} - {None}), key=lambda value: value or 0)
-    rows = [(value, names.get(value, ""), colour_name(value or 0), n_images.get(value or 0)) for value in values]
+    options, n_images, colours = results.header.fuse_options, results.scanned.images_by_value, results.scanned.colours
+    names = {options.foreground: "foreground", options.background: "background", options.ignore: "not seen"}
+    values = sorted({*n_images, *options.class_names, *([] if options.ignore is None else [options.ignore])})
+    rows = [
+        (
+            value,
+            names.get(value, options.class_names.get(value, "")),
+            colours.get(value) or colour_name(value),
+            n_images.get(value),
+        )
+        for value in values
+    ]
     legend = pd.DataFrame(rows, columns=["value", "name", "colour", "images"])
     return legend.astype({"images": "Int64"}).set_index("value")
 

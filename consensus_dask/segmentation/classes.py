@@ -73,6 +73,7 @@ def fuse_classes(masks: Masks, options: Options) -> Fusion:
         background=options.background,
         ignore=options.ignore,
         corrected=masks.has_correction,
+        names=options.class_names,
         **experts.image_scores(scores, matches, _list_confusions(with_others[experts.columns], votes.values))._asdict(),
     )
 

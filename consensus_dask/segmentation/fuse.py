@@ -7,6 +7,7 @@ from consensus_dask.segmentation.classes import class_atoms, fuse_classes
 from consensus_dask.segmentation.decisions import find_kind_evidence, infer_kind
 from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.segmentation.image import Masks
+from consensus_dask.segmentation.layered import fuse_layers
 from consensus_dask.segmentation.segments import fuse_segments, maybe_binary_sets, segment_atoms
 from consensus_dask.solver import ParallelMap
 
@@ -15,7 +16,9 @@ def fuse_masks(masks: Masks, options: Options, parallel_map: ParallelMap) -> Fus
     """Return the consensus of one image's masks, first inferring their kind if the options do not give it."""
     if options.kind is None:
         options, _ = infer_kind([find_kind_evidence(masks, options)], options)
-    return fuse_segments(masks, options, parallel_map) if options.kind == "segments" else fuse_classes(masks, options)
+    if options.kind == "segments":
+        return fuse_segments(masks, options, parallel_map)
+    return fuse_layers(masks, options) if masks.layers else fuse_classes(masks, options)
 
 
 def find_voters(masks: Masks, options: Options) -> list[int]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,8 @@ from consensus_dask.errors import InputError, NotInFormat1
 from consensus_dask.model.agreement import TWO_EXPERTS_NOTE
 from consensus_dask.plotting import figures
 from consensus_dask.plotting.scenes import draw_scene
+from consensus_dask.segmentation.layers import class_mask
+from consensus_dask.segmentation.legend import class_labels, with_class_names
 from consensus_dask.segmentation.scores.experts import Counts
 from consensus_dask.segmentation.scores.objects import Objects, objects_table
 from consensus_dask.segmentation.scores.tables import CountSums
@@ -32,7 +34,8 @@ class Fusion:
     Attributes
     ----------
     labels : numpy.ndarray or dask.array.Array
-        The consensus, in the masks' shape. It is a Dask array if the image was fused in tiles.
+        The consensus, in the masks' shape. It is a Dask array if the image was fused in tiles. Where classes overlap,
+        the smallest is on top, and `layers` has each whole.
     confidence : numpy.ndarray or dask.array.Array
         For each pixel, the share of the experts who saw it that agree with the consensus there.
     experts : pandas.DataFrame
@@ -59,6 +62,8 @@ class Fusion:
         The value in `labels` that stands for no object.
     ignore : int or None
         The value in `labels` of the pixels that nobody saw.
+    names : dict
+        The name of each class that has one, by its value. The tables then use the names.
 
     Examples
     --------
@@ -83,6 +88,8 @@ class Fusion:
     background: int | None = 0
     ignore: int | None = None
     corrected: bool = False
+    names: Mapping[int, str] = field(default_factory=dict)
+    layer_labels: tuple[LazyOrArray, ...] = ()  # where classes overlap: see `segmentation.layers`
     # What the tables and the soft labels are made from when they are asked for. A store of format 1 has none of it.
     counts: Counts | None = None
     object_arrays: Objects | None = None
@@ -99,7 +106,8 @@ class Fusion:
         if self.counts is None or self.object_arrays is None:
             raise NotInFormat1("objects")
         columns = self.object_arrays.as_columns(list(self.experts.index), self.kind, self.counts.pixel_size)
-        return objects_table(columns, pd.RangeIndex(len(self.object_arrays.kept), name="object"))
+        table = objects_table(columns, pd.RangeIndex(len(self.object_arrays.kept), name="object"))
+        return with_class_names(table, self.names)
 
     @cached_property
     def pairs(self) -> pd.DataFrame:
@@ -109,7 +117,15 @@ class Fusion:
     @cached_property
     def class_scores(self) -> pd.DataFrame:
         """A row for each expert and class, with the agreement with a vote of the others. For segments it is empty."""
-        return self._count_sums("class scores").class_scores(self.background)
+        return with_class_names(self._count_sums("class scores").class_scores(self.background), self.names)
+
+    @cached_property
+    def layers(self) -> dict[int | str, LazyOrArray] | None:
+        """Each class's whole mask, also where others overlap it, by its name or else its value; None for segments."""
+        if self.classes is None:
+            return None
+        labels = class_labels([value for value in self.classes.tolist() if value != self.background], self.names)
+        return {label: class_mask(self.layer_labels or [self.labels], value) for value, label in labels.items()}
 
     @cached_property
     def soft_labels(self) -> LazyOrArray | None:

@@ -1,15 +1,17 @@
 """One image's masks, whether in memory or in tiles."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
 
-from consensus_dask.core.types import LazyOrArray
+from consensus_dask.core.types import Array, LazyOrArray
 from consensus_dask.core.views import LazySlice
 from consensus_dask.errors import InputError
+from consensus_dask.segmentation.layers import arrange_layers
+from consensus_dask.segmentation.legend import Segment
 from consensus_dask.segmentation.regions.cells import Regions, RegionsInMemory
 from consensus_dask.segmentation.regions.runs import find_runs
 
@@ -38,6 +40,10 @@ class Masks:
         A pixel's size along each axis.
     has_correction : bool
         Whether the last array is a curator's own mask, which is final.
+    layers : list of lists of arrays
+        Where classes overlap, each layer of each mask. `arrays` then has the smallest class on top.
+    legend : tuple of Segment
+        What the files say of the classes, with the values that these have here.
     """
 
     arrays: list[LazyOrArray]
@@ -46,6 +52,8 @@ class Masks:
     has_object_ids: bool = False
     spacing: tuple[float, ...] | None = None
     has_correction: bool = False
+    layers: list[list[Array]] = field(default_factory=list)
+    legend: tuple[Segment, ...] = ()
 
     def __post_init__(self) -> None:
         """Raise InputError unless there are 1 to MAX_EXPERTS masks, all of the same usable shape."""
@@ -74,6 +82,15 @@ class Masks:
             sources.append("superpixels")
         arrays = [_as_array(array, source) for array, source in zip(given, sources, strict=True)]
         return cls(arrays, sources, list(by_expert))
+
+    def with_layers(self, own_layers: Sequence[Sequence[Array]], ignore: int | None) -> Masks:
+        """Return the masks with their `layers`, if classes overlap in the layers that each mask has of its own."""
+        layers = arrange_layers(own_layers, ignore) if any(len(own) > 1 for own in own_layers) else []
+        return replace(self, layers=layers) if len(layers) > 1 else self
+
+    def by_layer(self) -> list[Masks]:
+        """Return the masks of each layer. Where no classes overlap, there is one."""
+        return [replace(self, arrays=list(layer), layers=[]) for layer in self.layers] or [self]
 
     @property
     def is_chunked(self) -> bool:

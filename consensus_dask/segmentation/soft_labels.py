@@ -20,7 +20,8 @@ class VotePatterns(NamedTuple):
     pattern : array in the masks' shape
         Each pixel's row of `votes`.
     votes : (n_patterns, n_experts) array
-        The distinct sets of votes, each in rising order: a class's index, or NO_VOTE.
+        The distinct sets of votes, each in rising order: a class's index, or NO_VOTE. Where classes overlap, a third
+        axis has each expert's vote in each layer, and the order is that of the experts.
     """
 
     pattern: LazyOrArray
@@ -28,7 +29,10 @@ class VotePatterns(NamedTuple):
 
     def share_of(self, class_index: int) -> LazyOrArray:
         """Return a float32 image of the share of those who saw each pixel that gave it a class; 0 where nobody did."""
-        shares = safe_divide((self.votes == class_index).sum(axis=1), (self.votes != NO_VOTE).sum(axis=1), 0.0)
+        votes = self.votes.reshape(*self.votes.shape[:2], -1)
+        shares = safe_divide(
+            (votes == class_index).any(axis=2).sum(axis=1), (votes != NO_VOTE).any(axis=2).sum(axis=1), 0.0
+        )
         look_up = shares.astype(np.float32).take
         if isinstance(self.pattern, np.ndarray):
             return look_up(self.pattern)

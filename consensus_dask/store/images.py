@@ -1,7 +1,7 @@
 """One image's result in a store: writing it, recording its failure, and reading it back."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,9 @@ import pandas as pd
 from consensus_dask.core.types import LazyOrArray
 from consensus_dask.errors import InputError, Stopped
 from consensus_dask.io import files
-from consensus_dask.io.corpus.images import Image, MaskFile
+from consensus_dask.io.corpus.images import Image
 from consensus_dask.io.corpus.read import read_masks, stamp_of
-from consensus_dask.io.masks import MAX_UNTILED_PIXELS
+from consensus_dask.io.masks import MAX_UNTILED_PIXELS, Mask
 from consensus_dask.io.masks import zarr as ome
 from consensus_dask.io.masks.grids import Grid
 from consensus_dask.io.stamps import Snapshot
@@ -20,6 +20,7 @@ from consensus_dask.io.zarr_arrays import METADATA, NewArray
 from consensus_dask.options import Options
 from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.segmentation.image import Masks
+from consensus_dask.segmentation.legend import Segment
 from consensus_dask.segmentation.scores.objects import Objects
 from consensus_dask.segmentation.soft_labels import VotePatterns
 from consensus_dask.store import format1
@@ -47,6 +48,10 @@ class StoredImage(NamedTuple):
     def labels(self) -> LazyOrArray:
         """Return the consensus: a Dask array where it is too large for memory."""
         return self._image("0").view(self.record.dtype)
+
+    def layers(self) -> tuple[LazyOrArray, ...]:
+        """Return the layers of the consensus, if its classes overlap."""
+        return tuple(self._image(f"layer_{number}") for number in range(self.record.n_layers))
 
     def _image(self, name: str) -> LazyOrArray:
         """Read an array of the image's shape: into memory, or lazily if it is large."""
@@ -77,6 +82,8 @@ class StoredImage(NamedTuple):
             background=options.background,
             ignore=options.ignore,
             corrected=record.correction is not None,
+            names=options.class_names,
+            layer_labels=self.layers(),
             counts=record.counts,
             object_arrays=self.objects() if record.counts else None,
             vote_patterns=self.vote_patterns() if record.counts and record.classes is not None else None,
@@ -103,10 +110,12 @@ class StoredImage(NamedTuple):
             raise InputError(f"its files have changed since it was fused, so fuse again ({', '.join(image.urls)})")
         return image
 
-    def read_inputs(self, options: Options, more: tuple[MaskFile, ...] = ()) -> tuple[Masks, Grid]:
-        """Read the masks that the result was made from, and `more` on their grid."""
-        image = self.unchanged_inputs()
-        return read_masks(image, image.masks + more, options, self.grid().affine)
+    def read_inputs(self, options: Options, references: Image | None = None) -> tuple[Masks, Grid]:
+        """Return the masks that the result was made from, those of any `references`, and last the consensus."""
+        image, more = self.unchanged_inputs(), references or Image("", ())
+        consensus = Mask(None, self.grid()).with_layers(self.layers() or [self.labels()])
+        with_more = image._replace(class_files=image.class_files + more.class_files)
+        return read_masks(with_more, image.masks + more.masks, options, consensus)
 
 
 def read_record(store: Store, name: str) -> Record | FailedRecord | None:
@@ -125,7 +134,14 @@ def is_whole(store: Store, record: Record) -> bool:
 
 
 def save_fusion(
-    store: Store, image: Image, stamp: str, recipe: str, fusion: Fusion, grid: Grid, check_can_write: Callable[[], None]
+    store: Store,
+    image: Image,
+    stamp: str,
+    recipe: str,
+    fusion: Fusion,
+    grid: Grid,
+    legend: Sequence[Segment],
+    check_can_write: Callable[[], None],
 ) -> Record:
     """Store an image's result, in place of any earlier one. Return its record.
 
@@ -139,7 +155,9 @@ def save_fusion(
         beside["objects"] = NewArray(fusion.object_arrays.as_matrix(), TABLE_CHUNK_SIDE, ("object", "field"))
     if fusion.vote_patterns is not None:
         beside["vote_pattern"] = ome.image_array(fusion.vote_patterns.pattern)
-        beside["votes"] = NewArray(fusion.vote_patterns.votes, TABLE_CHUNK_SIDE, ("pattern", "vote"))
+        votes = fusion.vote_patterns.votes
+        beside["votes"] = NewArray(votes, TABLE_CHUNK_SIDE, ("pattern", "vote", "layer")[: votes.ndim])
+    beside |= {f"layer_{number}": ome.image_array(layer) for number, layer in enumerate(fusion.layer_labels)}
     check_can_write()
     draft = Draft.begin(store, store.image_group(image.name))
     try:
@@ -157,6 +175,7 @@ def save_fusion(
         superpixels=image.superpixels,
         photo=image.photo,
         correction=image.correction,
+        class_files=list(image.class_files),
         stamp=stamp,
         recipe=recipe,
         files=checksums,
@@ -166,11 +185,13 @@ def save_fusion(
         scores=dict(zip(fusion.experts.columns, scores, strict=True)),
         classes=None if fusion.classes is None else fusion.classes.tolist(),
         counts=fusion.counts,
+        legend=list(legend),
+        n_layers=len(fusion.layer_labels),
         dispute=None if math.isnan(fusion.dispute) else fusion.dispute,
         optimal=bool(fusion.optimal),
         gap=None if fusion.gap is None else float(fusion.gap),
         converged=bool(fusion.converged),
-        ome=ome.ome_metadata(image.name, fusion.labels.shape, grid),
+        ome=ome.ome_metadata(image.name, fusion.labels.shape, grid, legend),
     )
     draft.complete(record)
     draft.put_in_place(store, record)
@@ -185,6 +206,7 @@ def save_failure(store: Store, image: Image, cause: str) -> FailedRecord:
         superpixels=image.superpixels,
         photo=image.photo,
         correction=image.correction,
+        class_files=list(image.class_files),
         error=cause,
         earlier=last_result(read_record(store, image.name)),
     )

@@ -19,12 +19,13 @@ import msgspec
 from msgspec import Struct
 
 from consensus_dask.errors import InputError
-from consensus_dask.io.corpus.images import Image, Inputs, MaskFile
+from consensus_dask.io.corpus.images import ClassFile, Image, Inputs, MaskFile
 from consensus_dask.io.shapes.source import ImageEntry
 from consensus_dask.io.shapes.vocabulary import Vocabulary
 from consensus_dask.io.stamps import Checksums, digest
 from consensus_dask.io.zarr_arrays import group_metadata
 from consensus_dask.options import Options
+from consensus_dask.segmentation.legend import Segment
 from consensus_dask.segmentation.scores.experts import Counts
 
 FORMAT = 2
@@ -35,6 +36,8 @@ FOUND_OPTIONS = (
     "whites_apart",
     "foreground",
     "class_values",
+    "class_renames",
+    "by_colour",
 )  # the keys of those that are found in the masks, and not given
 Settings = dict[str, str | bool | int | float | list[str] | None]
 """Options or inputs by name, as JSON holds them."""
@@ -122,16 +125,27 @@ class ImageInputs(Struct, kw_only=True):
     superpixels: str | None
     photo: str | None
     correction: str | None = None
+    class_files: list[ClassFile] = []
 
     @property
     def image(self) -> Image:
         """The name and the input files of this image, as an `Image`, from which its masks can be read again."""
         masks = tuple(MaskFile(mask.expert, mask.url) for mask in self.masks)
-        return Image(self.name, masks, self.superpixels, self.photo, correction=self.correction)
+        return Image(
+            self.name,
+            masks,
+            self.superpixels,
+            self.photo,
+            correction=self.correction,
+            class_files=tuple(self.class_files),
+        )
 
 
 class Record(ImageInputs, kw_only=True):
-    """A finished image. `ome` is the group's attribute of that name, which stands beside ours."""
+    """A finished image. `ome` is the group's attribute of that name, which stands beside ours.
+
+    `n_layers` is 0 unless its classes overlap.
+    """
 
     stamp: str
     recipe: str | None = None
@@ -142,6 +156,8 @@ class Record(ImageInputs, kw_only=True):
     scores: dict[str, list[float | None]]
     classes: list[int] | None
     counts: Counts | None = None
+    legend: list[Segment] = []
+    n_layers: int = 0
     dispute: float | None
     optimal: bool
     gap: float | None

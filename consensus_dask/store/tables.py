@@ -182,4 +182,4 @@ def without_details(record: Record) -> Record:
         weights={name: weights for name, weights in record.counts.weights.items() if name in scores},
         **{name: [] for name in ("shared", "total", "confusions", *SIZE_SUMS)},
     )
-    return replace(record, masks=[], files=None, ome={}, scores=scores, counts=counts)
+    return replace(record, masks=[], class_files=[], legend=[], files=None, ome={}, scores=scores, counts=counts)

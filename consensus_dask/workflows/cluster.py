@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 
+import pandas as pd
+
+from consensus_dask.core.types import is_sparse
 from consensus_dask.ensemble.consensus import Consensus
 from consensus_dask.errors import InputError
 from consensus_dask.execution.maps import side_by_side
@@ -21,18 +24,21 @@ def cluster(
     store: Store,
     estimator: EnsembleEstimator,
     method: str,
+    features_in: str,
     overwrite: bool,
     worker_options: WorkerOptions | None,
 ) -> Clustered:
     """Fit an estimator on a sample of a file's rows, label all rows with it, and write the result to the store.
 
-    `method` is the name under which the estimator is recorded: "consensus" or "pivot". `overwrite` replaces any earlier
+    `method` is the name under which the estimator is recorded: "consensus" or "pivot". With `features_in` "rows", the
+    items are the file's columns. `overwrite` replaces any earlier
     result, and `worker_options` says where the work runs. Return the consensus, and whether it was computed now or was
     already in the store.
     """
 
     def plan_for(matrix: Matrix) -> Plan:
         """Check that the table has at least k rows, and return the `Plan` that clusters it."""
+        matrix = _turned(matrix) if features_in == "rows" else matrix
         n_items, n_features = matrix.values.shape
         if estimator.n_clusters and estimator.n_clusters > n_items:
             raise InputError(f"-k is {estimator.n_clusters}, but it has only {n_items:,} rows")
@@ -46,5 +52,18 @@ def cluster(
         return Plan(f"Clustering {n_items:,} items of {n_features:,} features", compute)
 
     return cluster_into_store(
-        source, store, {"method": method, **estimator.get_params()}, plan_for, overwrite, worker_options
+        source,
+        store,
+        {"method": method, "features_in": features_in, **estimator.get_params()},
+        plan_for,
+        overwrite,
+        worker_options,
     )
+
+
+def _turned(matrix: Matrix) -> Matrix:
+    """Return the transposed table, whose ids are the headings if there are any."""
+    values = matrix.values
+    if not isinstance(values, pd.DataFrame):
+        return Matrix((values if is_sparse(values) else values[:]).T)
+    return Matrix(values.to_numpy().T, None if values.columns.dtype.kind == "i" else values.columns)

@@ -13,8 +13,10 @@ from consensus_dask.ensemble.consensus import Consensus
 from consensus_dask.errors import InputError
 from consensus_dask.execution.workers import check_can_write
 from consensus_dask.io import files
-from consensus_dask.io.stamps import Snapshot
+from consensus_dask.io.corpus.patterns import matches_with_warning
+from consensus_dask.io.stamps import Snapshot, digest
 from consensus_dask.io.tables import Matrix, TableSource, read_matrix
+from consensus_dask.io.tables.answers import read_members
 from consensus_dask.options import WorkerOptions
 from consensus_dask.options.formats import TABLE_FORMAT_OF, suffix_of
 from consensus_dask.store.clusterings import load_consensus, save_consensus
@@ -62,18 +64,22 @@ def cluster_into_store(
     """
     if (suffix := suffix_of(store.url)) in TABLE_FORMAT_OF and suffix != ".zarr":
         raise InputError(f"the output is a Zarr store, not a {suffix} file: give it a name such as out.zarr")
-    inputs = as_settings({name: value for name, value in asdict(source).items() if name != "features"})
+    inputs = as_settings(
+        {name: value for name, value in asdict(source).items() if name not in ("features", "is_one_member")}
+    )
     with locked_store(store, "cluster" if source.features else "combine", overwrite) as (start, lock):
-        start.check_outside([source.source])
+        members = _files_of_members(source)
+        urls = list(members.values()) or [source.source]
+        start.check_outside(urls)
         start.check_same(inputs, options)
-        snapshot = Snapshot([source.source])
+        snapshot = Snapshot(urls)
         header = ClusteringHeader(
             job="cluster" if source.features else "combine",
             version=VERSION,
             recipe=start.recipe(as_settings(options)),
             inputs=inputs,
             options=as_settings(options),
-            stamp=snapshot.stamps[source.source],
+            stamp=digest(snapshot.stamps) if members else snapshot.stamps[source.source],
         )
         if _is_stored(start, header):
             return Clustered(load_consensus(store), is_new=False)
@@ -84,7 +90,9 @@ def cluster_into_store(
             check_can_write(lock)
 
         with snapshot.explaining_errors():
-            matrix = read_matrix(source)
+            matrix = read_members(source, members) if members else read_matrix(source)
+            if matrix.note:
+                log.info("%s", matrix.note)
             with files.blaming(source.source):
                 plan = plan_for(matrix)
             values = matrix.values
@@ -93,12 +101,25 @@ def cluster_into_store(
             with workers_for(
                 worker_options, values.shape[0] * values.shape[1] >= MIN_CELLS_FOR_WORKERS, needed
             ) as where:
-                log_start(plan.description + (f" ({matrix.note})" if matrix.note else ""), where, kernel_folder="table")
+                log_start(plan.description, where, kernel_folder="table")
                 with files.blaming(source.source):
                     consensus, coassociation = plan.compute()
                 save_consensus(store, header, consensus, coassociation, check)
         store.remove_partial_files()
     return Clustered(consensus, is_new=True)
+
+
+def _files_of_members(source: TableSource) -> dict[str, str]:
+    """Return the file of each clustering by its name, if `source` is a pattern with {expert}; or else nothing."""
+    if source.features or "{expert}" not in source.source:
+        return {}
+    urls: dict[str, str] = {}
+    for match in matches_with_warning(source.source):
+        if (other := urls.setdefault(str(match.expert), match.url)) != match.url:
+            raise InputError(f"{other} and {match.url} both match the member {match.expert}")
+    if not urls:
+        raise InputError(f"no file matches {source.source}")
+    return urls
 
 
 def _is_stored(start: Start, header: ClusteringHeader) -> bool:

@@ -6,6 +6,7 @@ from consensus_dask.core.types import LazyOrArray
 from consensus_dask.ensemble.combine import combine_rows
 from consensus_dask.ensemble.consensus import Consensus
 from consensus_dask.ensemble.table.inputs import Table
+from consensus_dask.errors import InputError
 from consensus_dask.execution.rows import lazy_coassociation, load_rows
 from consensus_dask.io.tables import Matrix, TableSource
 from consensus_dask.options import CombineOptions, WorkerOptions
@@ -54,7 +55,9 @@ def _as_table(matrix: Matrix, members_in: str | None) -> Table:
     `members_in` says whether the members are the file's "columns" or "rows". If they are its rows, the table is
     transposed, and the file's row ids become the members' names.
     """
-    table = Table.of(matrix.values, members_in, find_ids=False)
+    if matrix.members_in and members_in == "rows":
+        raise InputError("its members are named in it, so --members-in does not apply")
+    table = Table.of(matrix.values, members_in or matrix.members_in, find_ids=False)
     if matrix.ids is None:
         return table
     return table._replace(names=list(matrix.ids)) if members_in == "rows" else table._replace(ids=matrix.ids)

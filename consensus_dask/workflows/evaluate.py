@@ -24,7 +24,7 @@ from consensus_dask.io import files
 from consensus_dask.io.corpus.gather import Gathered, gather
 from consensus_dask.io.corpus.images import Image, MaskFile
 from consensus_dask.io.corpus.patterns import folded
-from consensus_dask.io.corpus.search import by_image, find_files, with_listed_images
+from consensus_dask.io.corpus.search import by_image, find_files, gather_classes, with_listed_images
 from consensus_dask.objects.evaluation import evaluate_readings
 from consensus_dask.objects.shapes import Form, class_key
 from consensus_dask.objects.sums import NO_CLASS_NAME
@@ -32,6 +32,7 @@ from consensus_dask.options import Options, WorkerOptions
 from consensus_dask.options.formats import MASK_FORMAT_OF, SHAPE_SUFFIXES, holds_shapes
 from consensus_dask.segmentation.fuse import find_voters, fuse_masks
 from consensus_dask.segmentation.image import Masks
+from consensus_dask.segmentation.legend import with_class_names
 from consensus_dask.segmentation.scores.evaluation import (
     MAX_CONSENSUSES,
     Evaluation,
@@ -80,6 +81,10 @@ def evaluate_store(
                 progress(n_done, len(references))
     method = str(results.options["method"])
     evaluation = builder.evaluation(dict(sorted(failures.items())), method, len(results), results.finished)
+    if isinstance(results, MaskResults):
+        class_names = results.header.fuse_options.class_names
+        tables = (with_class_names(each, class_names) for each in (evaluation.classes, evaluation.reference_classes))
+        return replace(evaluation, classes=next(tables), reference_classes=next(tables))
     if isinstance(results, ObjectResults):
         names, known = evaluation.reference_classes.index.unique("class"), results.catalogue.vocabulary.classes
         if unknown := sorted(name for name in names if class_key(name) not in known and name != NO_CLASS_NAME):
@@ -112,7 +117,10 @@ def _references(results: Results[Any], reference: str | None) -> list[Image]:
             "No reference is named after the store's only image, %s, so %s is taken for it.", name, found[0].url
         )
         groups[name] = list(found)
-    images = [Image(name, tuple({MaskFile(None, match.url): 0 for match in group})) for name, group in groups.items()]
+    images = []
+    for name, group in groups.items():
+        whole, class_files = gather_classes(match._replace(expert=None) for match in group)
+        images.append(Image(name, tuple({MaskFile(None, match.url): 0 for match in whole}), class_files=class_files))
     if not any(image.masks for image in images):
         raise InputError(f"no file in {reference} is named after an image of the store, such as {images[0].name}")
     return [image for image in images if image.masks]
@@ -121,13 +129,24 @@ def _references(results: Results[Any], reference: str | None) -> list[Image]:
 def _score_image(corpus: StoredCorpus, references: Image) -> ImageEvaluation:
     """Read one image's masks, references and consensus, fuse it again without each expert, and compare them all."""
     stored, options = corpus.image(references.name), corpus.header.fuse_options
-    labels, (read, grid) = stored.labels(), stored.read_inputs(options, references.masks)
-    names, is_corrected = stored.record.experts, stored.record.correction is not None
+    read, grid = stored.read_inputs(options, references)
+    unit, is_corrected = grid.last_axes(read.arrays[0].ndim)[-1].unit, stored.record.correction is not None
+    if read.layers:  # a layer of one class is no binary mask
+        options = replace(options, distinct_1_and_255=True, foreground=None)
+    layers = [_score_layer(layer, stored.record.experts, is_corrected, options, unit) for layer in read.by_layer()]
+    return ImageEvaluation.of_layers(layers)
+
+
+def _score_layer(
+    read: Masks, names: list[str | int], is_corrected: bool, options: Options, unit: str | None
+) -> ImageEvaluation:
+    """Compare masks whose classes don't overlap: the experts', then any references, and last the consensus."""
     of_others = [] if is_corrected else _fuse_without_each(read, len(names), options)
 
     # All masks go into one list, and are known by their positions in it.
-    arrays, sources = [*read.arrays, labels, *of_others], [*read.sources, *["the consensus"] * (1 + len(of_others))]
-    experts_at, references_at, consensus_at = range(len(names)), range(len(names), len(read.arrays)), len(read.arrays)
+    arrays, sources = [*read.arrays, *of_others], [*read.sources, *["the consensus"] * len(of_others)]
+    consensus_at = len(read.arrays) - 1
+    experts_at, references_at = range(len(names)), range(len(names), consensus_at)
     # Each expert is scored against the correction, or else against a consensus that they had no part in.
     targets_at = [consensus_at] if is_corrected else range(consensus_at + 1, len(arrays))
     target_of = dict(zip(experts_at, cycle(targets_at), strict=False))
@@ -139,7 +158,6 @@ def _score_image(corpus: StoredCorpus, references: Image) -> ImageEvaluation:
     score_names = [name for name in mean_score_names(str(options.kind)) if name != "bde" or not masks.is_chunked]
     means = {row: comparison.mean_scores(compared, score_names) for row, compared in pairs.items()}
     measure = partial(Measures.of_each, comparison, has_surfaces=options.kind == "classes" and not masks.is_chunked)
-    unit = grid.last_axes(labels.ndim)[-1].unit
     return ImageEvaluation(means, measure(with_others), measure(with_reference), comparison.ratings(experts_at), unit)
 
 

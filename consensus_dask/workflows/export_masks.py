@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ from consensus_dask.io.corpus.painting import with_values
 from consensus_dask.io.corpus.tracing import trace_consensus
 from consensus_dask.io.exports.destination import Destination
 from consensus_dask.io.exports.folder import InTheWay, Target
-from consensus_dask.io.exports.listing import MASKS, SOFT_LABELS, Exported, image_path
+from consensus_dask.io.exports.listing import LAYERS, MASKS, SOFT_LABELS, Exported, image_path
 from consensus_dask.io.exports.shapes import (
     companions,
     note_written,
@@ -35,6 +36,7 @@ from consensus_dask.io.exports.shapes import (
     write_each_image,
 )
 from consensus_dask.io.masks import MAX_PIXELS, Output, labels_digest, load_format
+from consensus_dask.io.names import store_key
 from consensus_dask.io.shapes.output import ShapeOutput
 from consensus_dask.io.shapes.vocabulary import ClassEntry, Vocabulary
 from consensus_dask.options import Options
@@ -47,18 +49,23 @@ from consensus_dask.options.formats import (
     holds_shapes,
     suffix_of,
 )
+from consensus_dask.segmentation.layers import class_mask
+from consensus_dask.segmentation.legend import Segment, class_labels
 from consensus_dask.store.corpus import StoredCorpus
 from consensus_dask.store.mask_results import MaskResults
 from consensus_dask.workflows.export_plan import ExportFormats, ExportPlan, ImageTargets
 
+SLICER_SUFFIX = ".seg.nrrd"
+
 
 class MaskTask(NamedTuple):
-    """An image, and where its mask goes; or with `soft_class`, its soft labels for the class of that value."""
+    """An image, and where its mask goes; or for the class of a value, its soft labels or its whole mask."""
 
     image: Image
     target: Target
     soft_class: int | None = None
     is_traced: bool = False
+    layer_class: int | None = None
 
     @property
     def urls(self) -> list[str]:
@@ -78,6 +85,8 @@ def plan_masks(results: MaskResults, formats: ExportFormats, folder: Destination
         else:
             target = targets.of(name, shapes_path(name, row) if row and is_traced else _mask_path(image, suffix))
         tasks += [MaskTask(image, target, is_traced=is_traced)] if target else []
+        if results.scanned.has_overlaps and not is_traced:
+            tasks += _layer_tasks(results, image, _mask_path(image, suffix), targets)
         for value in soft_classes:
             tasks.append(MaskTask(image, folder.target(_soft_path(image, suffix, is_traced, value), identity), value))
     paths = [task.target.path for task in tasks]
@@ -87,19 +96,29 @@ def plan_masks(results: MaskResults, formats: ExportFormats, folder: Destination
     return ExportPlan(paths, sample_of_files(tasks), worth_workers(tasks), write)
 
 
+def _layer_tasks(results: MaskResults, image: Image, mask_path: str, targets: ImageTargets) -> Iterator[MaskTask]:
+    """Yield a task for each class of an image, if the format of its mask can't show overlaps."""
+    options, row = results.header.fuse_options, MASK_FORMAT_OF[suffix_of(mask_path)]
+    values = [value for value in results.scanned.classes[image.name] if value not in (0, options.ignore)]
+    for value, label in class_labels(() if row.holds_layers else values, options.class_names).items():
+        if target := targets.of(image.name, f"{LAYERS}/{store_key(str(label))}{mask_path.removeprefix(MASKS)}"):
+            yield MaskTask(image, target._replace(class_name=str(label)), layer_class=value)
+
+
 def _soft_classes(results: MaskResults) -> list[int]:
     """Return the values of the corpus's classes but background. Raise if the store has no soft labels."""
     if results.options["kind"] != "classes":
         raise InputError(f"soft labels are shares of classes, but {results.store.url} holds segments")
     if not results.contents.tables.has_counts:
         raise NotInFormat1("soft labels")
-    return sorted(results.images_by_class().keys() - {results.options["background"]})
+    return sorted(results.scanned.images_by_value.keys() - {results.options["background"]})
 
 
 def _soft_path(image: Image, chosen_suffix: str | None, is_traced: bool, value: int) -> str:
-    """Return where an image's soft labels of one class go: in its mask's format if that holds fractions, or as TIFF."""
+    """Return where an image's soft labels of one class go: in its mask's format, or one that holds fractions."""
     row = MASK_FORMAT_OF.get(chosen_suffix or suffix_of(image.masks[0].url), ZARR_MASKS)
-    path = _mask_path(image, chosen_suffix if row.holds_fractions and not is_traced else EXPORTED_MASKS["tif"])
+    other = EXPORTED_MASKS["nrrd" if row.holds_layers else "tif"]
+    path = _mask_path(image, chosen_suffix if row.holds_fractions and not is_traced else other)
     return f"{SOFT_LABELS}/{value}{path.removeprefix(MASKS)}"
 
 
@@ -108,6 +127,8 @@ def _mask_path(image: Image, chosen_suffix: str | None) -> str:
     first = image.masks[0].url
     suffix = chosen_suffix or suffix_of(first)
     infix = "" if chosen_suffix else next(iter(re.findall(rf"(\.ome|\.seg){re.escape(suffix)}$", first)), "")
+    if suffix == SLICER_SUFFIX:  # the pattern {image}.nrrd leaves .seg in the image's name
+        suffix, infix = ".nrrd", ".seg"
     return image_path(image.name, suffix if suffix in EXPORTED_MASKS.values() else ZARR_MASKS.suffixes[0], infix)
 
 
@@ -122,11 +143,13 @@ def _write_masks(
     """Write the masks from the workers, or gather their shapes. One that its format can't hold fails alone."""
     summary, traced = folder.summary, dict[str, ShapeOutput]()
     outcomes = for_each_image(partial(_write_mask, corpus, is_chosen), tasks, progress)
-    for (image, target, soft_class, _), outcome in outcomes:
+    for (image, target, soft_class, _, layer_class), outcome in outcomes:
         if isinstance(outcome, Failure):
             summary.failures[image.name] = outcome.cause
         elif isinstance(outcome, ShapeOutput):
             traced[image.name] = outcome
+        elif layer_class is not None:
+            summary.layers += folder.note_outcome(target.path, outcome)
         elif soft_class is None:
             summary.masks += folder.note_outcome(target.path, outcome, image.name)
         else:
@@ -162,12 +185,24 @@ def _write_mask(corpus: StoredCorpus, is_chosen: bool, task: MaskTask) -> Export
 
     `is_chosen` says that the format was asked for.
     """
-    image, target, soft_class, is_traced = task
+    image, target, soft_class, is_traced, layer_class = task
     stored, suffix, options = corpus.image(image.name), suffix_of(target.path), corpus.header.fuse_options
     if not is_traced and stored.record.identity != target.result:
         raise InputError("its result was replaced while the export ran, so export again")
+    is_whole_mask = soft_class is None and layer_class is None
     labels = stored.labels() if soft_class is None else stored.soft_labels(soft_class)
-    is_classes = options.kind == "classes" and soft_class is None
+    if layer_class is not None:  # white in a picture, and 1 in a volume, as tools write such files
+        labels = class_mask(stored.layers() or [labels], layer_class) * np.uint8(255 if labels.ndim == 2 else 1)
+    output = Output(image.name, labels, suffix, options.kind == "classes" and is_whole_mask, stored.grid())
+    output = output._replace(are_indices=is_whole_mask and not options.by_colour)
+    if is_whole_mask:
+        legend = {
+            value: Segment(value, name)
+            for value, name in options.class_names.items()
+            if value in (stored.record.classes or ())
+        }
+        legend |= {segment.value: segment for segment in stored.record.legend}
+        output = output._replace(legend=list(legend.values()), layers=stored.layers())
     if not isinstance(labels, np.ndarray) and in_task():
         raise NeedsTiles
 
@@ -176,18 +211,17 @@ def _write_mask(corpus: StoredCorpus, is_chosen: bool, task: MaskTask) -> Export
 
     row = MASK_FORMAT_OF.get(suffix)
     if row and row.is_folder:
-        like = None if is_chosen else image.masks[0].url
-        output = Output(image.name, labels, suffix, is_classes, stored.grid(), like)
+        output = output._replace(inputs=() if is_chosen else [image.masks[0].url])
         return target.write_folder(partial(load_format(row).write_folder, output))
     if math.prod(labels.shape) > MAX_PIXELS:
         raise InputError(f"it is too large for {suffix}: choose --format zarr")
-    like = next((mask.url for mask in image.masks if suffix_of(mask.url) == suffix), None)
     if row is None:  # its classes are read from any files of shapes among its inputs
         drawn = stored.unchanged_inputs() if any(map(holds_shapes, image.urls)) else image
         return trace_consensus(np.asarray(labels), drawn, options)
-    if like and not files.exists(like):
+    inputs = [mask.url for mask in image.masks if suffix_of(mask.url) == suffix]
+    output = output._replace(labels=np.asarray(labels), inputs=inputs)
+    if (like := output.like) and not files.exists(like):
         raise InputError(f"{like}, whose look it keeps, is missing: bring that back, or choose another --format")
-    output = Output(image.name, np.asarray(labels), suffix, is_classes, stored.grid(), like)
     with files.reading(like) if like else files.blaming(target.url):
         content = load_format(row).write(output)
     return target.write_file(content)

@@ -132,7 +132,7 @@ def _write_painted(part: StoredPart, number: int, target: Target) -> Written:
         return "a mask needs the image's size, which `fuse --images` takes from its photograph"
     try:
         row = MASK_FORMAT_OF[suffix]
-        output = Output(entry.name, part.fusion(number).labels, suffix, False, Grid(), None)
+        output = Output(entry.name, part.fusion(number).labels, suffix, False, Grid())
         if row.is_folder:
             return target.write_folder(partial(load_format(row).write_folder, output))
         return target.write_file(load_format(row).write(output))

@@ -216,7 +216,7 @@ class ImageWorker:
         with snapshot.explaining_errors():
             masks, grid = read_image(image, self.options)
             fusion = fuse_masks(in_tiles_if_chunked(masks), self.options, on_workers)
-            record = save_fusion(self.store, image, stamp, self.recipe, fusion, grid, check)
+            record = save_fusion(self.store, image, stamp, self.recipe, fusion, grid, masks.legend, check)
         before = (
             {mask.expert for mask in earlier.masks if mask.expert and mask.url != image.correction}
             if earlier

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from consensus_dask.errors import InputError, InputsGone
 from consensus_dask.io import files
+from consensus_dask.io.corpus.patterns import matches
 from consensus_dask.io.corpus.search import find_files
 from consensus_dask.io.photos import PHOTO_OR_SCAN_SUFFIXES
 from consensus_dask.io.protection import ProtectedPaths
@@ -30,6 +31,8 @@ def protected_paths(results: Results[Any] | Consensus, store: Store, photos: str
         yield store.url
         if isinstance(header := store.header(), ClusteringHeader):
             yield header.source
+            if "{expert}" in header.source:
+                yield from (match.url for match in matches(header.source))
         elif isinstance(results, Results):
             if suffix_of(header.source):  # a manifest or a file of shapes, and not a folder that an export may lie in
                 yield header.source

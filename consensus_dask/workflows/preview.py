@@ -1,5 +1,6 @@
 """What a `fuse` run would do, found out without writing anything."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -48,13 +49,14 @@ def preview(request: FuseRequest) -> Preview:
     experts = {image.name: {mask.expert for mask in image.masks if mask.expert} for image in images}
     if first.options.kind == "objects":
         return _preview_objects(request, list(images), experts, first)
-    sample = images[:: -(-len(images) // SAMPLED_IMAGES)]
-    outcomes = [*for_each_image(partial(open_image, first.options), sample), *for_each_image(_look_for, images)]
-    failures = {image.name: outcome.cause for image, outcome in outcomes if isinstance(outcome, Failure)}
     try:
         decision: Decision | InputError = decide_from_masks(request, start, images, first)
     except InputError as error:
         decision = error
+    sample = images[:: -(-len(images) // SAMPLED_IMAGES)]
+    options = decision.options if isinstance(decision, Decision) else replace(first.options, kind=None)
+    outcomes = [*for_each_image(partial(open_image, options), sample), *for_each_image(_look_for, images)]
+    failures = {image.name: outcome.cause for image, outcome in outcomes if isinstance(outcome, Failure)}
     return Preview(experts, dict(sorted(failures.items())), len(sample), decision)
 
 

@@ -1,7 +1,7 @@
 """What a user asks of `fuse`, and deciding what that leaves open: the kind of the masks, and the method."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -30,6 +30,7 @@ from consensus_dask.segmentation.decisions import (
 from consensus_dask.store.corpus import read_index
 from consensus_dask.store.layout import Store
 from consensus_dask.store.schema import FOUND_OPTIONS, CorpusHeader, as_settings
+from consensus_dask.workflows.class_names import look_at_names, look_at_palettes
 from consensus_dask.workflows.lifecycle import VERSION, Start
 from consensus_dask.workflows.shapes import shared_files, survey_corpus
 
@@ -108,8 +109,10 @@ def decide_from_names(request: FuseRequest, start: Start, images: Sequence[Image
         options = options.of_kind(kind)
     if options.kind == "objects" and not all(are_shapes):
         raise InputError("the kind 'objects' is for files of shapes, and these are masks: give segments or classes")
-    if options.kind != "objects" and (request.inputs.blank or request.inputs.rename):
-        raise InputError("--blank and --rename apply to the kind 'objects', which is for files of shapes")
+    if options.kind != "objects" and (request.inputs.blank or (request.inputs.rename and any(are_shapes))):
+        raise InputError("for files of shapes, --blank and --rename need the kind 'objects'; masks take only --rename")
+    if options.kind == "segments" and request.inputs.rename:
+        raise InputError("--rename applies to classes, and segments have none")
     _check_same(request, start, options)
     return Decision(options, reason)
 
@@ -120,12 +123,19 @@ def decide_from_masks(request: FuseRequest, start: Start, images: Sequence[Image
     has_categories = holds_shapes(images[0].masks[0].url)  # whose ids are never just a way to save foreground
     if options.kind == "classes" and (of_shapes := _with_shapes_only(images)):
         found = survey_corpus(of_shapes, (), shared_files(of_shapes)).vocabulary
-        decision = Decision(
-            options := replace(options, class_values=find_class_values(options.class_values, found)), reason
-        )
+        options = replace(options, class_values=find_class_values(options.class_values, found))
+    sample, question = list(islice(_shuffled(images), SAMPLED_IMAGES)), None
+    options = replace(options, class_renames=request.inputs.rename)
+    if not has_categories:
+        options, question = look_at_palettes(sample, options)
+    if options.kind != "segments" and not has_categories and (named := look_at_names(images, sample, options)):
+        options, reason, has_categories = named, reason if options.kind else "the files name their classes", True
+    if question and options.kind == "classes":
+        raise InputError(question)
     needs_evidence = options.kind is None or (options.kind == "classes" and len(images) > 1 and not has_categories)
     if not (needs_evidence or start.overwrites):
-        return decision
+        _check_same(request, start, options)
+        return Decision(options, reason)
     outcomes = _sample(partial(_evidence if needs_evidence else open_image, options), images, needs_evidence)
     causes = [outcome.cause for outcome in outcomes if isinstance(outcome, Failure)]
     if len(causes) == len(outcomes) and (options.kind is None or start.overwrites):
@@ -133,6 +143,8 @@ def decide_from_masks(request: FuseRequest, start: Start, images: Sequence[Image
     evidence = [outcome for outcome in outcomes if isinstance(outcome, KindEvidence)]
     if options.kind is None:
         options, reason = infer_kind(evidence, options)
+        if question and options.kind == "classes":
+            raise InputError(question)
     if evidence:
         options = infer_foreground_values(evidence, options)
     _check_same(request, start, options)
@@ -163,6 +175,7 @@ def _check_same(request: FuseRequest, start: Start, options: Options) -> None:
             "blank",
             "rename",
             "radius",
+            "palette",
             *FOUND_OPTIONS,
             *undecided,
             *only_for_the_report,
@@ -173,14 +186,19 @@ def _check_same(request: FuseRequest, start: Start, options: Options) -> None:
 def _sample(
     look: Callable[[Image], KindEvidence | None], images: Sequence[Image], until_foreground: bool
 ) -> list[KindEvidence | Failure | None]:
-    """Look at images from all over the corpus, those with several experts first."""
-    order, outcomes = np.random.default_rng(0).permutation(len(images)), list[KindEvidence | Failure | None]()
-    shuffled = (images[at] for alone in (False, True) for at in order if (len(images[at].masks) < 2) == alone)
+    """Look at a sample of the images, and at more `until_foreground` is seen."""
+    shuffled, outcomes = _shuffled(images), list[KindEvidence | Failure | None]()
     while sample := list(islice(shuffled, SAMPLED_IMAGES)):
         outcomes += [outcome for _, outcome in for_each_image(look, sample)]
         if not until_foreground or any(isinstance(each, KindEvidence) and each.ids.foreground for each in outcomes):
             break
     return outcomes
+
+
+def _shuffled(images: Sequence[Image]) -> Iterator[Image]:
+    """Yield images from all over the corpus, those with several experts first."""
+    order = np.random.default_rng(0).permutation(len(images))
+    return (images[at] for alone in (False, True) for at in order if (len(images[at].masks) < 2) == alone)
 
 
 def _evidence(options: Options, image: Image) -> KindEvidence:

@@ -16,7 +16,7 @@ from consensus_dask.io.corpus.images import Image, Inputs
 from consensus_dask.io.corpus.presence import PresenceCheck
 from consensus_dask.io.corpus.survey import Survey, survey_images
 from consensus_dask.io.shapes.output import UNNAMED
-from consensus_dask.io.shapes.vocabulary import ClassEntry
+from consensus_dask.io.shapes.vocabulary import ClassEntry, Vocabulary
 from consensus_dask.objects.builder import points_left_out
 from consensus_dask.objects.shapes import class_key
 from consensus_dask.options import Options
@@ -99,23 +99,26 @@ def settle(images: Sequence[Image], survey: Survey, inputs: Inputs, options: Opt
         raise InputError(f"no image can be read; for one, {min(survey.failures.values())}")
     if options.radius is None:
         survey.left_out += points_left_out(survey.n_points, survey.n_shapes, "--radius")
-    for rule in inputs.rename:
-        old = class_key(rule.rpartition("=")[0])
-        if not any(old == key or fnmatchcase(key, old) for key in map(class_key, survey.old_names)):
-            raise InputError(f"--rename {rule} fits no class; the classes are {listed(sorted(survey.old_names))}")
+    check_renames_fit(inputs.rename, survey.old_names)
     experts = {str(expert) for image in images for expert, _ in image.masks}
     settled = with_blanks_settled(images, survey, experts, inputs)
-    _warn_of_lone_classes(survey)
+    warn_of_lone_classes(survey.users, survey.vocabulary)
     return settled
 
 
-def _warn_of_lone_classes(survey: Survey) -> None:
+def check_renames_fit(rules: Collection[str], names: Collection[str]) -> None:
+    """Raise if one of the rules OLD=NEW fits none of the classes' `names`."""
+    for rule in rules:
+        old = class_key(rule.rpartition("=")[0])
+        if not any(old == key or fnmatchcase(key, old) for key in map(class_key, names)):
+            raise InputError(f"--rename {rule} fits no class; the classes that have names are {listed(sorted(names))}")
+
+
+def warn_of_lone_classes(users: Mapping[str, set[str]], vocabulary: Vocabulary) -> None:
     """Name the classes that only one expert uses, which may be other words for another's."""
-    users = {key: experts - {CURATOR} for key, experts in survey.users.items()}
+    users = {key: experts - {CURATOR} for key, experts in users.items()}
     lone = [
-        f"{survey.vocabulary.spelling(key)!r} ({min(experts)})"
-        for key, experts in sorted(users.items())
-        if len(experts) == 1
+        f"{vocabulary.spelling(key)!r} ({min(experts)})" for key, experts in sorted(users.items()) if len(experts) == 1
     ]
     if lone and len(set().union(*users.values())) > 1:
         log.warning(

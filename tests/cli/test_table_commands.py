@@ -229,8 +229,8 @@ def test_numbers_that_name_items_are_no_features(tmp_path):
     table, out = tmp_path / "a.csv", tmp_path / "out.zarr"
     frame = pd.DataFrame(FEATURES, np.arange(90) * 997 % 1009).add_prefix("f").assign(kind="leaf")
     frame.to_csv(table, index_label="CustomerID")
-    assert "without the text in 'kind'" in invoke("cluster", table, tmp_path / "plain.zarr").output
-    assert "6 features (ids from the column 'CustomerID')" in invoke("cluster", table, out, "--exclude", "kind").output
+    assert "Neither: 'kind'" in invoke("cluster", table, tmp_path / "plain.zarr").output
+    assert "Ids: 'CustomerID'. Features: 'f0'," in invoke("cluster", table, out, "--exclude", "kind").output
     frame.to_csv(table, index_label="code")
     again = "cluster", table, out, "--exclude", "kind", "--overwrite"
     assert "could be ids or a feature" in invoke(*again).output
@@ -243,4 +243,4 @@ def test_remarks_cast_no_vote_and_words_are_no_features(tmp_path):
     assert list(combined(tmp_path, "a,b,Notes\n1,T,ok\n1,T,\n2,B,ok\n").experts.index) == ["a", "b"]
     (tmp_path / "f.csv").write_text("x,y,species\n" + "0.5,1.5,setosa\n9.5,7.5,virginica\n" * 9)
     ran = invoke("cluster", tmp_path / "f.csv", tmp_path / "f.zarr", "-k", 2, "--method", "pivot")
-    assert "2 features (without the text in 'species')" in ran.output and ran.exit_code == 0
+    assert "Features: 'x', 'y'. Neither: 'species'" in ran.output and ran.exit_code == 0

@@ -57,7 +57,7 @@ def test_a_volume_keeps_its_voxels_and_where_the_format_can_its_affine(chosen, t
     voxels = np.dstack([CLASSES, 0 * CLASSES, CLASSES]).astype(np.int16) * 1_000
     nibabel.save(nibabel.Nifti1Image(voxels, AFFINE), tmp_path / "in/a.nii.gz")
     exported(tmp_path, ".nii.gz", *["--format", chosen] * bool(chosen))
-    [(array, (affine, _))] = read_mask_file(f"{tmp_path}/dest/masks/in.{chosen or 'nii.gz'}")
+    [(array, (affine, *_), *_)] = read_mask_file(f"{tmp_path}/dest/masks/in.{chosen or 'nii.gz'}")
     assert np.array_equal(array, voxels) and (chosen in ("tif", "npy", "zarr") or np.allclose(affine, AFFINE))
 
 
@@ -126,7 +126,7 @@ def test_a_pixels_size_and_palette_go_from_tiff_to_tiff_and_to_ome_zarr_and_on(t
     cd.fuse_corpus(tmp_path / "in/{expert}.zarr", tmp_path / "again.zarr")
     invoke("export", tmp_path / "again.zarr", tmp_path / "dest", "--overwrite")
     for name in ("in.tif", "in.zarr"):
-        [(array, grid)] = read_mask_file(f"{tmp_path}/dest/masks/{name}")
+        [(array, grid, *_)] = read_mask_file(f"{tmp_path}/dest/masks/{name}")
         assert np.array_equal(array, stack) and [axis[:2] for axis in grid.axes] == [
             (s, "micrometer") for s in (2.5, 0.25, 0.25)
         ]

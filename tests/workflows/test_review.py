@@ -141,7 +141,7 @@ def test_soft_labels_are_exported_in_a_format_that_holds_them(tmp_path, suffix):
     assert cd.export(results, tmp_path / "dest", format=suffix, soft=True).soft_labels == 4
     written = "tif" if suffix in ("png", "coco") else suffix
     for image, value in [("x", 1), ("x", 2), ("y", 2)]:
-        [(shares, _)] = read_mask_file(str(tmp_path / f"dest/soft/{value}/{image}.{written}"))
+        [(shares, *_)] = read_mask_file(str(tmp_path / f"dest/soft/{value}/{image}.{written}"))
         assert np.allclose(shares, np.mean([mask == value for mask in masks.values()], axis=0) * (image == "x"))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from consensus_dask.core.types import LazyOrArray, is_sparse
-from consensus_dask.ensemble.table.ids import MAX_ROWS_INSPECTED, find_id_columns, split_off_ids
+from consensus_dask.ensemble.table.conventions import MAX_ROWS_INSPECTED, find_id_columns, split_off_ids
 from consensus_dask.errors import InputError
 
 # A table with more columns than this is far more likely to be transposed than to be an ensemble.
@@ -82,11 +82,16 @@ def _as_table(members: object) -> LazyOrArray:
         raise InputError("of an AnnData, give the columns that are clusterings, as in adata.obs[['leiden', 'kmeans']]")
     try:
         if isinstance(members, Mapping) and members and all(isinstance(one, pd.Series) for one in members.values()):
-            return pd.concat(members, axis=1, sort=False)
+            # Beside a missing label, plain integers would become floats, which can't tell large ones apart.
+            nullable = {name: one.convert_dtypes() if one.dtype.kind in "iu" else one for name, one in members.items()}
+            return pd.concat(nullable, axis=1, sort=False)
         if isinstance(members, Mapping | pd.Series):
-            return pd.DataFrame(members)
+            has_lists = isinstance(members, Mapping) and any(
+                isinstance(one, list | tuple | dict) for one in members.values()
+            )
+            return pd.DataFrame(members, dtype=object if has_lists else None)
         if hasattr(members, "to_pandas"):
-            return members.to_pandas()
+            return members.to_pandas(**{"integer_object_nulls": True} if hasattr(members, "schema") else {})
         values = members if hasattr(members, "shape") else np.array(members, object)
     except ValueError as error:
         raise InputError(f"the members must all label the same number of items: {error}") from None

@@ -11,11 +11,12 @@ from consensus_dask.errors import InputError, InputsGone
 from consensus_dask.io import files
 from consensus_dask.io.corpus.disk_list import KeyedList
 from consensus_dask.io.corpus.find import is_excluded
+from consensus_dask.io.corpus.gather import CURATOR
 from consensus_dask.io.corpus.images import Image, Inputs, images_on_disk
 from consensus_dask.io.corpus.patterns import Match, fixed_folder, is_pattern
-from consensus_dask.io.corpus.search import find_files, match_by_name, with_listed_images
+from consensus_dask.io.corpus.search import find_files, gather_classes, match_by_name, with_listed_images
 from consensus_dask.io.exports.folder import is_edited
-from consensus_dask.io.exports.listing import MASKS, Exported, ExportedFiles, ExportList
+from consensus_dask.io.exports.listing import LAYERS, MASKS, Exported, ExportedFiles, ExportList
 from consensus_dask.io.masks import labels_digest, read_mask_file
 from consensus_dask.io.photos import PHOTO_OR_SCAN_SUFFIXES
 from consensus_dask.io.shapes import open_shapes
@@ -28,7 +29,7 @@ def with_corrections(images: KeyedList[Image], inputs: Inputs, remembered: Colle
     """Return the images, each with its correction if it has one. An earlier run was given the `remembered` sources."""
     if not inputs.corrections:
         return images
-    corrections = dict[str, list[str]]()
+    corrections = dict[str, list[Match]]()
     for source in inputs.corrections:
         found = _find_corrections(source, images, inputs.exclude, is_new=source not in remembered)
         log.info("Taking the corrections of %s from %s.", count(len(found), "image"), source)
@@ -36,20 +37,26 @@ def with_corrections(images: KeyedList[Image], inputs: Inputs, remembered: Colle
     return images_on_disk(_corrected(image, corrections.get(image.name, [])) for image in images)
 
 
-def _corrected(image: Image, urls: Sequence[str]) -> Image:
-    """Return an image with the one of `urls` as its correction. That file is then no expert's mask.
+def _corrected(image: Image, found: Sequence[Match]) -> Image:
+    """Return an image with what was `found` as its correction. Those files are then no expert's mask.
 
-    If it is the image's only mask, it is the result anyway, and is not scored against itself.
+    If that leaves no mask, it is the result anyway, and is not scored against itself.
     """
-    if len(urls) > 1:
-        return image._replace(problem=f"it has several corrections, of which only one may stay: {' and '.join(urls)}")
-    masks = tuple(mask for mask in image.masks if mask.url not in urls)
-    return image._replace(correction=urls[0], masks=masks) if urls and masks else image
+    whole, class_files = gather_classes(match._replace(expert=CURATOR) for match in found)
+    if len(whole) > 1:
+        urls = " and ".join(match.url for match in whole)
+        return image._replace(problem=f"it has several corrections, of which only one may stay: {urls}")
+    taken = {match.url for match in found}
+    masks = tuple(mask for mask in image.masks if mask.url not in taken)
+    if not (whole and masks):
+        return image
+    own = (file for file in image.class_files if any(file.expert == mask.expert for mask in masks))
+    return image._replace(correction=whole[0].url, masks=masks, class_files=(*own, *class_files))
 
 
 def _find_corrections(
     source: str, images: KeyedList[Image], exclude: Collection[str], is_new: bool
-) -> dict[str, list[str]]:
+) -> dict[str, list[Match]]:
     """Return the files in `source` that correct each image. A file that is as an export wrote it corrects nothing.
 
     If the source `is_new` and none of its files is of use, it was probably mistyped, and InputError is raised.
@@ -59,30 +66,37 @@ def _find_corrections(
             f"{folder}, which holds corrections, does not exist. Is a disk not mounted? "
             "If its corrections are withdrawn or have moved, make an empty folder of that name."
         )
-    exports, corrections, own_files = ExportedFiles(folder), defaultdict[str, list[str]](list), list[Match]()
+    exports, corrections, own_files = ExportedFiles(folder), defaultdict[str, list[Match]](list), list[Match]()
+    layers, with_edited_layers = defaultdict[str, list[Match]](list), set[str]()
     is_one_file, of_shapes = files.kind_of(source) == "file", holds_shapes(images[0].masks[0].url)
     # Beside masks, a text or a zip file in a folder is more likely a note than a correction.
     may_be_shapes = of_shapes or is_one_file or is_pattern(source)
     for match in _list_files(source, [*PHOTO_OR_SCAN_SUFFIXES, *SHAPE_SUFFIXES * may_be_shapes]):
         if match.url.endswith(f"/{YOLO_NAMES}"):
             continue
-        if versions := exports.versions_of(match.url):
-            for name in filter(images.group, _edited_images(match.url, versions)):
-                corrections[name].append(match.url)
-        else:
+        if not (versions := exports.versions_of(match.url)):
             own_files.append(match)
+        elif class_name := versions[-1].class_name:
+            with_edited_layers.update(filter(images.group, _edited_images(match.url, versions)))
+            for name in versions[-1].images:
+                layers[name].append(match._replace(class_name=class_name))
+        else:
+            for name in filter(images.group, _edited_images(match.url, versions)):
+                corrections[name].append(match)
+    for name in with_edited_layers:  # the classes that were not edited belong to the correction too
+        corrections[name] += layers[name]
 
     own_files = list(with_listed_images(own_files, are_named=not is_one_file))
     masks = [match for match in own_files if holds_shapes(match.url) or suffix_of(match.url) in MASK_FORMAT_OF]
     # A tool gives its own name to what it saves, in which most images are still as they were exported.
     entries = ExportList(source).read().values() if of_shapes and not (is_one_file or is_pattern(source)) else ()
     as_exported = {pair for versions in entries for pair in versions[-1].images.items()}
-    used = {url for urls in corrections.values() for url in urls}
-    for name, urls in zip(images.keys(), match_by_name(images.keys(), masks), strict=True):
-        used.update(urls)
-        for url in dict.fromkeys(urls):
+    used = {match.url for group in corrections.values() for match in group}
+    for name, group in zip(images.keys(), match_by_name(images.keys(), masks), strict=True):
+        for url, match in {match.url: match for match in group}.items():
+            used.add(url)
             if not (as_exported and holds_shapes(url) and (name, _drawn_on(name, url)) in as_exported):
-                corrections[name].append(url)
+                corrections[name].append(match)
     unused = sorted({m.url for m in own_files if m.url not in used and not is_excluded([str(m.image)], exclude)})
     if unused and is_new and not corrections:
         raise InputError(f"no mask in {source} is named after an image, such as {images[0].name}: {listed(unused, 3)}")
@@ -107,7 +121,7 @@ def _list_files(source: str, suffixes: Collection[str]) -> Iterator[Match]:
     paths = ExportList(source).read(strict=True)
     exported = {f"{source}/{path}" for path in paths}
     yield from map(
-        Match, filter(files.exists, (f"{source}/{path}" for path in sorted(paths) if path.startswith(MASKS)))
+        Match, filter(files.exists, (f"{source}/{path}" for path in sorted(paths) if path.startswith((MASKS, LAYERS))))
     )
     yield from (each for each in find_files(source, suffixes) if each.url not in exported)
     if files.exists(f"{source}/{MASKS}"):
@@ -136,7 +150,7 @@ def _drawn_on(name: str, url: str) -> str | None:
 def _digest_of_file(url: str) -> str | None:
     """Return the digest of the labels in a file, or None if they can't be read at once."""
     try:
-        [(labels, _)] = read_mask_file(url)
-        return labels_digest(labels) if isinstance(labels, np.ndarray) else None
+        [mask] = read_mask_file(url)
+        return labels_digest(mask.array) if isinstance(mask.array, np.ndarray) and not mask.more_layers else None
     except ValueError:  # which InputError is too; fusing the image will say why
         return None

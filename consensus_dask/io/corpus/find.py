@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import pairwise
 from operator import attrgetter
 
@@ -10,9 +11,9 @@ from consensus_dask.errors import InputError, InputsGone
 from consensus_dask.io import files
 from consensus_dask.io.corpus.disk_list import KeyedList
 from consensus_dask.io.corpus.images import SLIC, Image, Inputs, MaskFile, images_on_disk
-from consensus_dask.io.corpus.patterns import Match, folded, is_pattern, matches
-from consensus_dask.io.corpus.search import by_image, files_named_after, find_files, with_listed_images
-from consensus_dask.io.exports.listing import without_exports
+from consensus_dask.io.corpus.patterns import Match, folded, is_pattern, matches, matches_with_warning
+from consensus_dask.io.corpus.search import by_image, files_named_after, find_files, gather_classes, with_listed_images
+from consensus_dask.io.exports.listing import ExportList, without_exports
 from consensus_dask.io.photos import PHOTO_OR_SCAN_SUFFIXES
 from consensus_dask.io.protection import ProtectedPaths
 from consensus_dask.options.formats import CORPUS_SUFFIXES, MASK_FORMAT_OF, SHAPE_SUFFIXES, holds_shapes, suffix_of
@@ -28,7 +29,7 @@ def find_corpus(inputs: Inputs, store: str, known_names: Collection[str]) -> Key
     file bears them any more.
     """
     found: Iterable[Match] = _list_masks(inputs.source, store)
-    if "*" in inputs.source:
+    if any(wildcard in inputs.source for wildcard in "*?["):
         found = _with_folders_in_repeated_names(by_image(found))
     if inputs.exclude:
         found = _without_excluded(by_image(found), inputs.exclude, known_names)
@@ -58,7 +59,8 @@ def _list_masks(source: str, store: str) -> Iterator[Match]:
 
         yield from read_manifest(source)
         return
-    found = find_files(source, SHAPE_SUFFIXES if holds_shapes(source) else [BSDS_SUFFIX])
+    match_pattern = partial(matches_with_warning, is_known=partial(_is_ours, store))
+    found = find_files(source, SHAPE_SUFFIXES if holds_shapes(source) else [BSDS_SUFFIX], match_pattern)
     if is_pattern(source):
         found = without_exports(_outside_the_store(found, store), source)
     match = None
@@ -79,6 +81,12 @@ def _list_masks(source: str, store: str) -> Iterator[Match]:
             if holds_shapes(source)
             else _advice_on_a_pattern(source)
         )
+
+
+def _is_ours(store: str, url: str) -> bool:
+    """Tell whether a path that nearly matches is the store, or lies at the top of an export, and so is no input."""
+    folders = [url, *(url.rsplit("/", depth)[0] for depth in (1, 2))]
+    return f"{url}/".startswith(f"{store}/") or any(files.exists(ExportList(folder).url) for folder in folders)
 
 
 def _outside_the_store(found: Iterable[Match], store: str) -> Iterator[Match]:
@@ -108,7 +116,7 @@ def _advice_on_a_pattern(source: str) -> str:
 
 
 def _with_folders_in_repeated_names(found: KeyedList[Match]) -> Iterable[Match]:
-    """Where a star stands for several folders that repeat an image's name, make the folder part of every name."""
+    """Where a wildcard stands for several folders that repeat an image's name, make the folder part of every name."""
     if all(len({match.folders for match in group}) == 1 for group in found.groups()):
         return found
     return (match._replace(image="/".join((*match.folders, str(match.image)))) for match in found)
@@ -151,12 +159,21 @@ def is_excluded(names: Iterable[str], exclude: Collection[str]) -> bool:
 
 def _as_image(group: list[Match], first_spelling: dict[str, str]) -> Image:
     """Return the image that some masks are of. An expert's name is spelled throughout as it was first met."""
-    masks = sorted(
-        MaskFile(match.expert and first_spelling.setdefault(folded(match.expert), match.expert), match.url)
-        for match in group
+    spelled = (
+        each._replace(expert=each.expert and first_spelling.setdefault(folded(each.expert), each.expert))
+        for each in group
     )
-    doubles = (f"{a.url} and {b.url} both match one mask" for a, b in pairwise(masks) if a.expert == b.expert)
-    return Image(str(group[0].image), tuple(masks), problem=next(doubles, None))
+    found, class_files = gather_classes(spelled)
+    found.sort(key=attrgetter("expert", "url"))
+    doubles = (
+        f"the manifest's rows {a.row} and {b.row} both give {a.expert}'s mask of it: keep one, or add a column 'class'"
+        if a.row and b.row
+        else f"{a.url} and {b.url} both match one mask"
+        for a, b in pairwise(found)
+        if a.expert == b.expert
+    )
+    masks = tuple(MaskFile(match.expert, match.url) for match in found)
+    return Image(str(group[0].image), masks, problem=next(doubles, None), class_files=class_files)
 
 
 def _with_superpixels(images: Sequence[Image], source: str) -> Iterator[Image]:

@@ -19,8 +19,8 @@ SLIC = "slic"  # stands in place of files of superpixels, to have them made from
 class Inputs:
     """Where a corpus lies: its masks (`source`), its superpixels, its photographs (`images`) and its corrections.
 
-    Of two sources of corrections that have the same image, the later counts. `blank` and `rename` say how files of
-    shapes are read: see `fuse_corpus`.
+    Of two sources of corrections that have the same image, the later counts. For `blank` and `rename`, see
+    `fuse_corpus`.
     """
 
     source: str
@@ -65,10 +65,19 @@ class MaskFile(NamedTuple):
     url: str
 
 
+class ClassFile(NamedTuple):
+    """A binary file with one class of a mask: an expert's, a correction's ("") or a reference's (None)."""
+
+    expert: str | None
+    name: str
+    url: str
+
+
 class Image(NamedTuple):
     """One image's inputs. `superpixels` is a file or SLIC; `problem` says why the image can't be fused, if it can't.
 
-    `correction` is a file with a curator's own mask, which is final.
+    `correction` is a file with a curator's own mask, which is final. Where a mask has a file for each class,
+    `class_files` lists them all, and the first stands for it in `masks` or `correction`.
     """
 
     name: str
@@ -77,12 +86,14 @@ class Image(NamedTuple):
     photo: str | None = None
     problem: str | None = None
     correction: str | None = None
+    class_files: tuple[ClassFile, ...] = ()
 
     @property
     def urls(self) -> list[str]:
         """The files that the result depends on: the masks, any correction, and last what the superpixels come from."""
         regions = self.photo if self.superpixels == SLIC else self.superpixels
-        return [mask.url for mask in self.masks if mask.url] + list(filter(None, (self.correction, regions)))
+        of_masks = [mask.url for mask in self.masks if mask.url] + [file.url for file in self.class_files]
+        return of_masks + list(filter(None, (self.correction, regions)))
 
 
 def images_on_disk(images: Iterable[Image]) -> DiskList[Image]:

@@ -1,30 +1,52 @@
-"""Patterns such as masks/{expert}/{image}.png, and the files that they match."""
+"""Path patterns: a shell's wildcards, and the fields {image}, {expert} and {class}, which name what they match."""
 
+import fnmatch
+import logging
+import os
 import re
 import unicodedata
-from collections.abc import Iterator
-from itertools import takewhile
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from itertools import accumulate, filterfalse, islice, takewhile
 from typing import NamedTuple
 
+from consensus_dask.core.words import listed
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
+from consensus_dask.io.urls import is_remote
+from consensus_dask.options.formats import INPUT_SUFFIXES, suffix_of
 
-TOKEN = re.compile(r"(\{[^{}/]*\}|\*)")
+TOKEN = re.compile(r"(\{[^{}/]*\}|\*+)")
+ONE_CHARACTER = re.compile(r"(\?|\[[!^]?\]?[^\]/]*\])")  # wildcards that may as well be part of a real name
 IGNORED_NAMES = re.compile(r"\..*|thumbs\.db|desktop\.ini|__MACOSX|zarr\.json", re.IGNORECASE)
-# In a name such as scan_01_ann, the image gets all that is in doubt.
-FIELDS = {"{image}": "(?P<image>.+)", "{expert}": "(?P<expert>.+?)", "*": ".*"}
+# In a name such as scan_01_ann, the image gets all that is in doubt; and in ann_left_lung, the class.
+FIELDS = {"{image}": "(?P<image>.+)", "{expert}": "(?P<expert>.+?)", "{class}": "(?P<class_name>.+?)"}
+MAX_NEAR_MATCHES = 8  # that are named
+log = logging.getLogger(__name__)
 
 
 class Match(NamedTuple):
-    """An input file, with the names of its image and its expert where a path pattern or a manifest gives them.
+    """An input file, with the names of its image, its expert and its class where a pattern or a manifest gives them.
 
-    `folders` holds the names of the folders in its path that the pattern matched with a `*` and no field.
+    `folders` holds the names of the folders in its path that the pattern matched with wildcards and no field. `row`
+    is its place in a manifest.
     """
 
     url: str
     image: str | None = None
     expert: str | None = None
     folders: tuple[str, ...] = ()
+    class_name: str | None = None
+    row: int | None = None
+
+
+class Level(NamedTuple):
+    """One part of a pattern. `literal` takes `?` and `[…]` as they stand, and `wild` as a shell does."""
+
+    text: str
+    literal: re.Pattern[str]
+    wild: re.Pattern[str]
+    near: re.Pattern[str]
 
 
 def folded(name: str) -> str:
@@ -33,57 +55,131 @@ def folded(name: str) -> str:
 
 
 def is_pattern(text: str) -> bool:
-    """Tell whether a path is a pattern, which means that it holds `{image}`, `{expert}` or `*`."""
-    return any(token in FIELDS for token in TOKEN.findall(text))
+    """Tell whether a path holds a field or a wildcard. One that exists, such as `scans [2024]`, means itself."""
+    if any(token in FIELDS or "*" in token for token in TOKEN.findall(text)):
+        return True
+    return bool(ONE_CHARACTER.search(text)) and not files.exists(text)
 
 
 def fixed_folder(pattern: str) -> str:
     """Return the leading folders of a path pattern that hold no wildcard: "masks" for "masks/{expert}/*.png"."""
-    return "/".join(takewhile(lambda part: not is_pattern(part), pattern.split("/")))
+    paths = accumulate(pattern.split("/"), "{}/{}".format)
+    return ["", *takewhile(lambda path: not is_pattern(path), paths)][-1]
 
 
-def matches(pattern: str) -> Iterator[Match]:
+def matches(pattern: str, on_near_match: Callable[[str], object] | None = None) -> Iterator[Match]:
     """Yield a `Match` for each file that fits an absolute pattern such as /masks/{expert}/{image}.png.
 
-    The files come in sorted order. Letter case is ignored from the first part of the path that has a field or a `*`.
+    The files of a folder come in sorted order. Letter case is ignored from the first part with a field or a wildcard.
     """
     folder = fixed_folder(pattern)
     rest = pattern.removeprefix(f"{folder}/")
     for token in TOKEN.findall(rest if files.children(folder) else pattern):
-        if token not in FIELDS:
-            raise InputError(f"{pattern} has the field {token}, but the only fields are {{expert}} and {{image}}")
-    return _walk(Match(folder), [_regex(part) for part in rest.split("/")])
+        if token not in FIELDS and "*" not in token:
+            raise InputError(f"{pattern} has the field {token}, but the only fields are {', '.join(FIELDS)}")
+    parts = [*rest.split("/"), *["*"] * (rest.rpartition("/")[2] == "**")]
+    found = _walk(Match(folder), list(map(_compiled, parts)), on_near_match)
+    return found if parts.count("**") < 2 else iter({match.url: match for match in found}.values())
 
 
-def _regex(part: str) -> re.Pattern[str]:
-    """Compile one part of a path pattern, such as "{image}_*.png", to a regex with a named group for each field."""
-    pieces: list[str] = []
-    for token in TOKEN.split(unicodedata.normalize("NFC", part)):
-        repeated = token in ("{image}", "{expert}") and FIELDS[token] in pieces
-        pieces.append(f"(?P={token[1:-1]})" if repeated else FIELDS.get(token, re.escape(token)))
-    return re.compile("".join(pieces), re.IGNORECASE | re.DOTALL)
+def matches_with_warning(pattern: str, is_known: Callable[[str], object] = lambda _: False) -> Iterator[Match]:
+    """Yield the same, and at the end warn of each path that nearly matches, unless it `is_known` to be no input."""
+    near = dict[str, None]()
+    for match in matches(pattern, near.setdefault):
+        near.pop(match.url, None)
+        yield match
+    if paths := list(islice(filterfalse(is_known, near), MAX_NEAR_MATCHES + 1)):
+        log.warning("These nearly match the pattern, and are left out: %s", listed(paths, MAX_NEAR_MATCHES))
 
 
-def _walk(found: Match, levels: list[re.Pattern[str]]) -> Iterator[Match]:
-    """Yield a `Match` for each path below the folder `found.url` whose parts fit the regular expressions `levels`.
+def _compiled(part: str) -> Level:
+    """Compile one part of a path pattern, such as "{image}_*.png", with a named group for each field."""
+    literal, wild = list[str](), list[str]()
+    for token in TOKEN.split(part := unicodedata.normalize("NFC", part)):
+        if token in FIELDS:
+            again = f"(?P={FIELDS[token][4:].partition('>')[0]})"
+            pieces = [again if FIELDS[token] in literal else FIELDS[token]] * 2
+        else:
+            pieces = [".*"] * 2 if "*" in token else [re.escape(token), _translated(token)]
+        literal.append(pieces[0])
+        wild.append(pieces[1])
+    # A near match has the part's letters in their order, or all but one of four or more. Its suffix may differ.
+    stem = part[: -len(suffix_of(part))] if suffix_of(part) in INPUT_SUFFIXES else part
+    letters = [each for each in ONE_CHARACTER.sub("", TOKEN.sub("", stem)) if each.isalnum()]
+    spellings = [letters[:at] + letters[at + 1 :] for at in range(len(letters))] if len(letters) > 3 else [letters]
+    near = "|".join("".join(f"[^{each}]*+{each}" for each in spelling) for spelling in spellings)
+    return Level(part, *(re.compile("".join(each), re.IGNORECASE | re.DOTALL) for each in (literal, wild, [near])))
 
-    `levels` has one expression for each remaining part of the path. `found` carries the image's and the expert's names
-    that the folders above have given, and a field that occurs again must agree with them.
+
+def _translated(text: str) -> str:
+    """Return the regex for some text in which `?` and `[…]` are a shell's wildcards."""
+    pieces = (fnmatch.translate(re.sub(r"^\[\^", "[!", piece)) for piece in ONE_CHARACTER.split(text))
+    return "".join(piece[:-2] for piece in pieces)  # without the anchor at its end
+
+
+def _walk(found: Match, levels: list[Level], on_near_match: Callable[[str], object] | None) -> Iterator[Match]:
+    """Yield a `Match` for each path below the folder `found.url` whose parts fit the `levels`.
+
+    `found` carries the names that the folders above have given, and a field that occurs again must agree with them.
     """
-    level = levels[0]
-    is_starred_folder = len(levels) > 1 and not level.groups and FIELDS["*"] in level.pattern
-    repeated_fields = [
-        field for field in level.groupindex if getattr(found, field)
-    ]  # a field that stands twice must agree
-    for name in files.children(found.url):
-        if (match := level.fullmatch(unicodedata.normalize("NFC", name))) and not IGNORED_NAMES.fullmatch(name):
-            fields = match.groupdict()
-            if repeated_fields and any(
-                folded(getattr(found, field)) != folded(fields[field]) for field in repeated_fields
-            ):
-                continue
-            image, expert = found.image or fields.get("image"), found.expert or fields.get("expert")
-            deeper = Match(
-                f"{found.url}/{name}", image, expert, (*found.folders, name) if is_starred_folder else found.folders
+    level, names = levels[0], [name for name in files.children(found.url) if not IGNORED_NAMES.fullmatch(name)]
+    if level.text == "**":
+        yield from _walk(found, levels[1:], on_near_match and partial(_report_if_file, on_near_match))
+        for name in filter(lambda name: _is_plain_folder(f"{found.url}/{name}"), names):
+            yield from _walk(
+                found._replace(url=f"{found.url}/{name}", folders=(*found.folders, name)), levels, on_near_match
             )
-            yield from _walk(deeper, levels[1:]) if len(levels) > 1 else [deeper]
+        return
+    fits = _fitting(names, level.literal) or (_fitting(names, level.wild) if level.wild != level.literal else {})
+    if on_near_match and len(fits) < len(names):
+        _report_near_matches(found.url, names, fits, levels, on_near_match)
+    is_wild_folder = len(levels) > 1 and not level.wild.groups and ("*" in level.text or level.text not in fits)
+    for name, fields in fits.items():
+        if any((known := getattr(found, field)) and folded(known) != folded(text) for field, text in fields.items()):
+            if on_near_match and len(levels) == 1:
+                on_near_match(f"{found.url}/{name}")
+            continue
+        folders = (*found.folders, name) if is_wild_folder and folded(name) != folded(level.text) else found.folders
+        new = {field: getattr(found, field) or fields.get(field) for field in ("image", "expert", "class_name")}
+        deeper = Match(f"{found.url}/{name}", new["image"], new["expert"], folders, new["class_name"])
+        yield from _walk(deeper, levels[1:], on_near_match) if len(levels) > 1 else [deeper]
+
+
+def _report_if_file(report: Callable[[str], object], url: str) -> None:
+    """Report a near match unless it is a folder, which `**` goes into anyway."""
+    if not _is_plain_folder(url):
+        report(url)
+
+
+def _fitting(names: list[str], regex: re.Pattern[str]) -> dict[str, dict[str, str]]:
+    """Return the text of the fields for each of the names that fits."""
+    return {name: fit.groupdict() for name in names if (fit := regex.fullmatch(unicodedata.normalize("NFC", name)))}
+
+
+def _is_plain_folder(url: str) -> bool:
+    """Tell whether `**` goes into a path. As in a shell it follows no link, and a Zarr store counts as one file."""
+    is_link = not is_remote(url) and os.path.islink(url)
+    return suffix_of(url) not in INPUT_SUFFIXES and not is_link and files.kind_of(url) == "directory"
+
+
+def _report_near_matches(
+    folder: str, names: list[str], fits: Collection[str], levels: list[Level], report: Callable[[str], object]
+) -> None:
+    """Report what a folder has that does not fit, but looks meant: by another spelling, suffix or depth.
+
+    A file beside one that fits, with the same stem, is more likely its photograph or its notes.
+    """
+    level, stems = levels[0], {folded(name).partition(".")[0] for name in fits}
+    wanted = INPUT_SUFFIXES.get(suffix_of(levels[-1].text))
+    for name in names:
+        if name in fits or folded(name).partition(".")[0] in stems or (level.wild != level.literal and fits):
+            continue
+        sorts = {INPUT_SUFFIXES.get(suffix_of(each.strip())) for each in (name, name.rpartition(".")[0])} - {None}
+        if len(levels) > 1:
+            is_near: object = not fits and not sorts and level.near.match(name) and files.children(f"{folder}/{name}")
+        elif sorts:
+            is_near = (wanted in sorts or not wanted) and level.near.match(name.rpartition(".")[0])
+        else:
+            is_near = _fitting(files.children(f"{folder}/{name}"), level.wild)
+        if is_near:
+            report(f"{folder}/{name}")

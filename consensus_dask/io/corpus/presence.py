@@ -40,7 +40,8 @@ class PresenceCheck:
 
 def _owned_files(image: Image) -> Iterator[tuple[str, str]]:
     """Pair each of an image's files with its owner: words for an expert, or for the superpixels."""
-    owners = [f"the expert {mask.expert}" if mask.expert else "the experts" for mask in image.masks]
+    experts = [mask.expert for mask in image.masks] + [file.expert for file in image.class_files]
+    owners = [f"the expert {expert}" if expert else "the experts" for expert in experts]
     return zip([*owners, "the superpixels"], image._replace(correction=None).urls, strict=False)
 
 

@@ -3,18 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from consensus_dask.core.types import Floats, LazyOrArray
+import numpy as np
+
+from consensus_dask.core.types import LazyOrArray, Shape
 from consensus_dask.errors import InputError
+from consensus_dask.io import files
+from consensus_dask.io.corpus.gather import CURATOR
 from consensus_dask.io.corpus.images import SLIC, Image, MaskFile
+from consensus_dask.io.corpus.names import read_class_files, with_corpus_values
 from consensus_dask.io.corpus.painting import paint_files
+from consensus_dask.io.corpus.palettes import PALETTE_QUESTION, find_conflict, in_colours, palette_legend
 from consensus_dask.io.masks import Mask, read_mask_file
-from consensus_dask.io.masks.grids import Grid, reoriented
+from consensus_dask.io.masks.blending import MIN_SHADES, find_shades
+from consensus_dask.io.masks.grids import Grid
+from consensus_dask.io.masks.placement import find_place, on_one_grid, put_in_place
+from consensus_dask.io.masks.zarr import read_node
 from consensus_dask.io.photos import read_photo
 from consensus_dask.io.shapes import open_shapes
 from consensus_dask.io.stamps import Snapshot, digest
+from consensus_dask.io.zarr_arrays import open_zarr
 from consensus_dask.options import Options
-from consensus_dask.options.formats import holds_shapes
+from consensus_dask.options.formats import MASK_FORMAT_OF, ZARR_MASKS, holds_shapes, suffix_of
 from consensus_dask.segmentation.image import Masks
+from consensus_dask.segmentation.layers import flatten
 from consensus_dask.segmentation.regions.superpixels import superpixels
 
 
@@ -23,7 +34,7 @@ def read_image(image: Image, options: Options) -> tuple[Masks, Grid]:
     if image.problem:
         raise InputError(image.problem)
     if image.correction:
-        masks, grid = read_masks(image, (*image.masks, MaskFile("", image.correction)), options)
+        masks, grid = read_masks(image, (*image.masks, MaskFile(CURATOR, image.correction)), options)
         return replace(masks, experts=masks.experts[:-1], has_correction=True), grid
     masks, grid = read_masks(image, image.masks, options)
     if image.superpixels is None:
@@ -32,7 +43,7 @@ def read_image(image: Image, options: Options) -> tuple[Masks, Grid]:
     if image.superpixels == SLIC:
         regions = superpixels(read_photo(url, masks.arrays[0].shape))
     else:
-        regions = read_onto_grid(url, image, grid)
+        regions = read_onto_grid(url, grid, masks.arrays[0].shape)
     return replace(masks, arrays=[*masks.arrays, regions], sources=[*masks.sources, url]), grid
 
 
@@ -51,41 +62,93 @@ def _drawn_on(name: str, url: str) -> tuple[object, str]:
     return file.images[file.image(name)].size, file.digest(file.image(name))
 
 
-def read_onto_grid(url: str, image: Image, grid: Grid) -> LazyOrArray:
-    """Return the one array in a file, such as an image's superpixels or its scan, turned to the masks' grid."""
-    return read_masks(image, [MaskFile("", url)], Options(), grid.affine)[0].arrays[0]
+def read_onto_grid(url: str, grid: Grid, shape: Shape, is_scan: bool = False) -> LazyOrArray:
+    """Return the one array in a file, such as an image's superpixels or its scan, turned and cut to the masks' grid."""
+    with files.reading(url):
+        is_zarr_scan = is_scan and files.kind_of(url) == "directory"  # whose labels are not wanted
+        found = [read_node(open_zarr(url))] if is_zarr_scan else None
+    own, *more = found or read_mask_file(url)
+    if more:
+        raise InputError(f"{url} holds {1 + len(more)} masks, and one is needed")
+    if grid.affine is None or own.grid.affine is None:
+        return own.array
+    place = find_place(own.array.shape, own.grid.affine, grid.affine)
+    if place is None or (place.start > 0).any() or (place.start + place.shape < (*shape, 1)[:3]).any():
+        raise InputError(f"{url} lies on another grid than the masks, or does not cover them: resample it to theirs")
+    return put_in_place(own.array, place, shape)
 
 
 def read_masks(
-    image: Image, mask_files: Sequence[MaskFile], options: Options, affine: Floats | None = None
+    image: Image, mask_files: Sequence[MaskFile], options: Options, consensus: Mask | None = None
 ) -> tuple[Masks, Grid]:
-    """Return an image's masks in these files. Volumes are turned to `affine`, or else to the first file's affine."""
-    arrays, sources, experts = [], [], list[object]()
-    grid, grid_source = Grid.from_affine(affine), "the other masks"
-    for (expert, url), masks in zip(mask_files, _read_files(image, mask_files, options), strict=True):
-        if not masks or (expert is not None and len(masks) > 1):
-            raise InputError(f"{url} holds {len(masks)} masks; only a file that no {{expert}} names may hold several")
-        for array, own in masks:
-            if grid.affine is None and (own.affine is not None or not grid.axes):
-                grid, grid_source = own, url
-            if grid.affine is not None and own.affine is not None:
-                array = reoriented(array, own.affine, grid.affine)
-            if array is None:
-                advice = "their affines differ, so resample one to the other"
-                raise InputError(f"{url} lies on another grid than {grid_source}: {advice}")
-            arrays.append(array)
-            sources.append(url)
-            experts.append(len(experts) if expert is None else expert)
-    if arrays[0].ndim < 2:
-        raise InputError(f"{sources[0]} has shape {arrays[0].shape}, but a mask must be 2D or 3D")
-    return Masks(arrays, sources, experts, holds_shapes(sources[0]), grid.spacing(arrays[0].ndim)), grid
+    """Return an image's masks in these files, with one meaning for each value and on one grid.
+
+    A stored `consensus` is added as the last mask, so that it is padded and divided into layers as they are.
+    """
+    found = read_files(image, mask_files, options)
+    owners, masks = [file for file, _ in found], [mask for _, mask in found]
+    sources, n_experts = [file.url for file in owners], sum(file in image.masks for file in owners)
+    for source, mask in zip(sources, masks, strict=True):
+        _check_is_mask(mask, source)
+    if options.by_colour:
+        masks = list(map(in_colours, masks))
+    elif options.kind == "classes" and not options.palette:
+        palettes = {
+            source: mask.palette for source, mask in zip(sources, masks[:n_experts], strict=False) if mask.palette
+        }
+        if conflict := find_conflict(palettes, options.ignore):
+            raise InputError(PALETTE_QUESTION.format(*conflict))
+    legend = palette_legend(masks[::-1]) if options.kind == "classes" else ()
+    are_class_files = [any(each.expert == file.expert for each in image.class_files) for file in owners]
+    if any(mask.segments for mask in masks):
+        masks, named = with_corpus_values(masks, sources, are_class_files, n_experts, options)
+        legend = named or legend
+    if consensus is not None:
+        masks, sources = [*masks, consensus], [*sources, "the consensus"]
+    masks, grid = on_one_grid(masks, sources, options.background or 0)
+    experts = [at if file.expert is None else file.expert for at, file in enumerate(owners)]
+    arrays, spacing = [flatten(mask.layers) for mask in masks], grid.spacing(masks[0].array.ndim)
+    read = Masks(arrays, sources, list[object](experts), holds_shapes(sources[0]), spacing, legend=legend)
+    if options.kind == "classes":
+        read = read.with_layers([mask.layers for mask in masks], options.ignore)
+    if read.layers and owners[-1].expert == CURATOR and not _may_overlap(owners[-1].url, are_class_files[-1]):
+        raise InputError(
+            f"its classes overlap, which the correction {sources[-1]} can't show: edit the export's folder layers/ "
+            "instead, or give a file for each class by {class}"
+        )
+    return read, grid
 
 
-def _read_files(image: Image, mask_files: Sequence[MaskFile], options: Options) -> list[list[Mask]]:
-    """Return the masks in each file, or for a file of shapes, what it has of this image and expert, painted."""
-    masks = {each: read_mask_file(each.url) for each in mask_files if not holds_shapes(each.url)}
+def _may_overlap(url: str, is_class_file: bool) -> bool:
+    """Tell whether a mask was saved in a way that could show classes that overlap."""
+    return is_class_file or MASK_FORMAT_OF.get(suffix_of(url), ZARR_MASKS).holds_layers
+
+
+def _check_is_mask(mask: Mask, source: str) -> None:
+    """Refuse an array that has too few axes, or whose edges an editor has blended."""
+    if mask.array.ndim < 2:
+        raise InputError(f"{source} has shape {mask.array.shape}, but a mask must be 2D or 3D")
+    if mask.segments or holds_shapes(source) or not isinstance(mask.array, np.ndarray):
+        return
+    is_plain = mask.palette is None or len(mask.palette.used) <= MIN_SHADES
+    if n_shades := len(find_shades(mask.array if is_plain else in_colours(mask).array)):
+        raise InputError(
+            f"{source} looks like a smoothed mask: {n_shades:,} of its greys or colours occur only as specks at edges, "
+            "as antialiasing, resizing or JPEG leaves them. Threshold it, or save it with hard edges."
+        )
+
+
+def read_files(image: Image, mask_files: Sequence[MaskFile], options: Options) -> list[tuple[MaskFile, Mask]]:
+    """Return each mask as its file has it: gathered if that is one of its class files, and painted if it has shapes."""
+    masks = dict[MaskFile, list[Mask]]()
+    for each in (each for each in mask_files if not holds_shapes(each.url)):
+        class_files = [file for file in image.class_files if file.expert == each.expert]
+        masks[each] = [read_class_files(class_files)] if class_files else read_mask_file(each.url)
     if of_shapes := [each for each in mask_files if each not in masks]:
         like = next((mask.array.shape for found in masks.values() for mask in found if mask.array.ndim > 1), None)
         painted = paint_files(image, of_shapes, options, like)
         masks |= {each: [Mask(array) for array, _ in painted[each]] for each in of_shapes}
-    return [masks[each] for each in mask_files]
+    for (expert, url), found in masks.items():
+        if not found or (expert is not None and len(found) > 1):
+            raise InputError(f"{url} holds {len(found)} masks; only a file that no {{expert}} names may hold several")
+    return [(each, mask) for each in mask_files for mask in masks[each]]

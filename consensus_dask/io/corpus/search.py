@@ -1,6 +1,7 @@
 """Listing the files of a pattern or folder by the image that each is of: masks, references and photographs alike."""
 
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 
@@ -8,27 +9,32 @@ from consensus_dask.core.words import counted
 from consensus_dask.errors import InputError, InputsGone
 from consensus_dask.io import files
 from consensus_dask.io.corpus.disk_list import DiskList
+from consensus_dask.io.corpus.images import ClassFile
 from consensus_dask.io.corpus.patterns import Match, folded, is_pattern, matches
 from consensus_dask.io.shapes import open_shapes
 from consensus_dask.io.shapes.source import ROBOFLOW_ENDING, WHOLE_FILE, ShapeFile
 from consensus_dask.options.formats import CORPUS_SUFFIXES, SHAPE_SUFFIXES, YOLO_NAMES, holds_shapes, stem_of, suffix_of
 
 
-def find_files(source: str, suffixes: Collection[str]) -> Iterator[Match]:
+def find_files(
+    source: str, suffixes: Collection[str], match_pattern: Callable[[str], Iterator[Match]] = matches
+) -> Iterator[Match]:
     """Yield the files of a pattern, those of a folder that have one of the `suffixes`, or one file.
 
-    Where no field names the image, the file's name does; or, if that names the expert, the folder's.
+    Where no field names the image, the file's name does; or, if that names the expert or class, the folder's.
     """
     if is_pattern(source):
-        found = matches(source)
+        found = match_pattern(source)
     elif not files.exists(source):
         raise InputsGone(f"{source} does not exist")
     else:
         listed = [Match(source)] if suffix_of(source) in suffixes else matches(f"{source}/*")
         found = (match for match in listed if suffix_of(match.url) in suffixes)
-    if "{image}" in source or "{expert}" not in source:
+    if "{class}" in source:
+        found = (match._replace(class_name=stem_of(str(match.class_name))) for match in found)
+    if "{image}" in source or not (field := re.search(r"\{(expert|class)\}", source)):
         return map(_named_without_suffix, found)
-    folder = PurePosixPath(source[: source.index("{expert}")] + "_").parent.name.replace("*", "") or "image"
+    folder = PurePosixPath(source[: field.start()] + "_").parent.name.replace("*", "") or "image"
     return (match._replace(image=folder) for match in found)
 
 
@@ -38,6 +44,18 @@ def _named_without_suffix(match: Match) -> Match:
         return match
     image, suffix = match.image or match.url.rpartition("/")[2], suffix_of(match.url)
     return match._replace(image=image[: -len(suffix)] if suffix and image.lower().endswith(suffix) else image)
+
+
+def gather_classes(group: Iterable[Match]) -> tuple[list[Match], tuple[ClassFile, ...]]:
+    """Return one image's matches with only the first of each expert's class files, and then all the class files."""
+    others, first, class_files = list[Match](), dict[str | None, Match](), list[ClassFile]()
+    for match in group:
+        if match.class_name is None:
+            others.append(match)
+        else:
+            class_files.append(ClassFile(match.expert, match.class_name, match.url))
+            first.setdefault(match.expert, match)
+    return [*others, *first.values()], tuple(class_files)
 
 
 def with_listed_images(found: Iterable[Match], are_named: bool) -> Iterator[Match]:
@@ -53,6 +71,8 @@ def with_listed_images(found: Iterable[Match], are_named: bool) -> Iterator[Matc
         if not holds_shapes(match.url):
             yield match
             continue
+        if match.class_name:
+            raise InputError(f"{match.url} holds shapes, which name their own classes: a class is for binary masks")
         suffix, file = suffix_of(match.url), None
         if one_image_each.isdisjoint([(None, suffix), (str(match.expert), suffix)]):
             with suppress(*[InputError] * are_named):
@@ -87,9 +107,9 @@ def files_named_after(names: Iterable[str], source: str, suffixes: Collection[st
         yield [source]
         return
     has_any = False
-    for urls in match_by_name(images, _also_by_original_names(find_files(source, suffixes))):
-        has_any |= bool(urls)
-        yield urls
+    for group in match_by_name(images, _also_by_original_names(find_files(source, suffixes))):
+        has_any |= bool(group)
+        yield [match.url for match in group]
     if not has_any:
         raise InputError(f"no file in {source} is named after an image, such as {images[0]}")
 
@@ -102,7 +122,7 @@ def _also_by_original_names(found: Iterable[Match]) -> Iterator[Match]:
             yield match._replace(image=original)
 
 
-def match_by_name(names: Iterable[str], candidates: Iterable[Match]) -> Iterator[list[str]]:
+def match_by_name(names: Iterable[str], candidates: Iterable[Match]) -> Iterator[list[Match]]:
     """Yield, for each image, the files that have its name; or its name's last part, if that is unique."""
     images, found = DiskList(names, lambda name: folded(name).rpartition("/")[2]), by_image(candidates)
     for name in images:
@@ -113,4 +133,4 @@ def match_by_name(names: Iterable[str], candidates: Iterable[Match]) -> Iterator
             group = [match for match in alike if folded("/".join((*match.folders, last_part))) == folded(name)]
             if not group and len(images.group(last_part)) == 1:
                 group = alike
-        yield [match.url for match in group]
+        yield group

@@ -11,7 +11,7 @@ from consensus_dask.core.types import Array, Ints
 from consensus_dask.errors import InputError
 from consensus_dask.io.corpus.gather import ShapeFiles
 from consensus_dask.io.corpus.images import Image, MaskFile
-from consensus_dask.io.corpus.painting import paint_files, with_values
+from consensus_dask.io.corpus.painting import paint_files
 from consensus_dask.io.shapes.output import UNNAMED, ShapeOutput
 from consensus_dask.io.shapes.source import ImageEntry
 from consensus_dask.io.shapes.vocabulary import Vocabulary
@@ -56,8 +56,7 @@ def trace_consensus(labels: Array, image: Image, options: Options) -> ShapeOutpu
 def class_names(options: Options) -> dict[int, str]:
     """Return the names that a corpus's classes have, by their values. Mere foreground is no class."""
     unnamed = [options.foreground] if options.foreground else [] if options.distinct_1_and_255 else [255]
-    named = {int(entry.number or 0): entry.name for entry in with_values(options.class_values).classes.values()}
-    return dict.fromkeys(unnamed, UNNAMED) | named
+    return dict.fromkeys(unnamed, UNNAMED) | options.class_names
 
 
 def _value_of_each(objects: Array, labels: Array) -> tuple[Array, Array]:

@@ -19,6 +19,8 @@ class ExportSummary:
         Whether the store holds objects.
     soft_labels : int
         The number of files of soft labels that were written.
+    layers : int
+        The number of files of one class that were written, because classes overlap.
     tables : list of str
         The tables that were written, and the account of how the export was made.
     removed : list of str
@@ -34,6 +36,7 @@ class ExportSummary:
     masks: int = 0
     of_objects: bool = False
     soft_labels: int = 0
+    layers: int = 0
     tables: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     edited: list[str] = field(default_factory=list)

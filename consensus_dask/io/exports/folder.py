@@ -24,7 +24,7 @@ class InTheWay(Enum):
 class Target(NamedTuple):
     """A path within an export's folder, the `result` to be written there, and what exports wrote there before.
 
-    `images` is as in `Exported`.
+    `images` and `class_name` are as in `Exported`.
     """
 
     listing: ExportList
@@ -33,6 +33,7 @@ class Target(NamedTuple):
     origins: list[str]
     earlier: list[Exported]
     images: dict[str, str]
+    class_name: str | None = None
 
     @property
     def url(self) -> str:
@@ -64,7 +65,8 @@ class Target(NamedTuple):
         `write` gets the checksums of the old files, and is not called if they are the new ones. If a person has edited
         them, or no export wrote them, they stay, and the reason is returned instead.
         """
-        found, version = _checksums_at(self.url), Exported(new, self.result, self.origins, images=self.images)
+        found = _checksums_at(self.url)
+        version = Exported(new, self.result, self.origins, images=self.images, class_name=self.class_name)
         if found not in ({}, EMPTY_FILE, new) and not _is_as_exported(found, self.earlier):
             return InTheWay.EDITED if self.earlier else InTheWay.FOREIGN
         if found != new:

@@ -25,6 +25,7 @@ from consensus_dask.options.formats import stem_of
 
 LIST = ".consensus-dask-export"
 MASKS = "masks"  # the folder of the masks or shapes, and the stem of a COCO file
+LAYERS = "layers"  # the folder with a file for each class, where classes overlap
 SOFT_LABELS = "soft"  # the folder of the soft labels
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class Exported(msgspec.Struct):
     `files` has the checksums, under "" for a single file. `result` is a digest of what it was made from, and `origins`
     has digests of the store's path and of its inputs' path. A version is `pending` until its export has ended.
     `images` names those whose masks it holds, each with a digest that an edit changes, and saving again does not.
+    A file that holds only one class has its `class_name`.
     """
 
     files: Checksums
@@ -50,6 +52,7 @@ class Exported(msgspec.Struct):
     origins: list[str]
     pending: bool = False
     images: dict[str, str] = {}
+    class_name: str | None = None
 
 
 Entries = dict[str, list[Exported]]
@@ -127,7 +130,7 @@ class ExportedFiles:
         """Return what exports wrote at this path, or at a folder that it lies in. Any other file has no versions."""
         parts = (self._real_root + url.removeprefix(self._root)).split("/")
         for start in range(3 if is_remote(url) else 1, len(parts)):
-            if parts[start].lower().removesuffix(".json") in (MASKS, SOFT_LABELS):
+            if parts[start].lower().removesuffix(".json") in (MASKS, LAYERS, SOFT_LABELS):
                 entries = self._entries_in("/".join(parts[:start]))
                 for end in range(start + 1, len(parts) + 1):
                     if versions := entries.get(folded("/".join(parts[start:end]))):

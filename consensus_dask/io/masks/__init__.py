@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import NamedTuple, Protocol, cast
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import DTypeLike
 
 from consensus_dask.core.types import Array, LazyOrArray
@@ -18,6 +19,7 @@ from consensus_dask.io import files
 from consensus_dask.io.masks.grids import Grid
 from consensus_dask.io.stamps import Checksums, checksum
 from consensus_dask.options.formats import MASK_FORMAT_OF, ZARR_MASKS, Format, suffix_of
+from consensus_dask.segmentation.legend import Segment, colour_name
 from consensus_dask.segmentation.regions.runs import find_runs
 
 MAX_PIXELS = 2**31  # of a mask that is read or written whole
@@ -27,18 +29,41 @@ MAX_DEFLATE_RATIO = 1032  # the most that gzip's and PNG's compression can shrin
 WHOLE_TYPES = (np.uint8, np.uint16, np.int32, np.int64, np.uint64)  # in the order in which a writer tries them
 
 
+class Palette(NamedTuple):
+    """The label of each index's colour, as `colours` numbers them, and the indices that a mask has."""
+
+    colours: Array
+    used: list[int]
+    transparent: list[int]
+
+
 class Mask(NamedTuple):
-    """One expert's labels, and where their pixels lie."""
+    """One expert's labels, where their pixels lie, and what their file says that the values stand for.
+
+    Where classes overlap, `array` is the first layer, and `more_layers` has the others.
+    """
 
     array: LazyOrArray
     grid: Grid = Grid()
+    segments: tuple[Segment, ...] = ()
+    more_layers: tuple[Array, ...] = ()
+    palette: Palette | None = None
+
+    @property
+    def layers(self) -> list[LazyOrArray]:
+        return [self.array, *self.more_layers]
+
+    def with_layers(self, layers: Sequence[LazyOrArray]) -> Mask:
+        """Return the same mask with other pixels."""
+        return self._replace(array=layers[0], more_layers=tuple(layers[1:]))
 
 
 class Output(NamedTuple):
     """A consensus that is to be written, or as float32 its soft labels for one class.
 
-    `like` is an input in the same format, if there is one, whose look and geometry the output keeps. Only the labels
-    of classes can stand for colours.
+    `inputs` are those in the same format, and the output keeps the look of the first. Only the labels of classes can
+    stand for colours, and only those that `are_indices` keep a palette. `legend` has what is known of the classes, and
+    `layers` the consensus where they overlap.
     """
 
     name: str
@@ -46,7 +71,30 @@ class Output(NamedTuple):
     suffix: str
     is_classes: bool
     grid: Grid
-    like: str | None
+    inputs: Sequence[str] = ()
+    are_indices: bool = True
+    legend: Sequence[Segment] = ()
+    layers: Sequence[Array] = ()
+
+    @property
+    def like(self) -> str | None:
+        return next(iter(self.inputs), None)
+
+    def segments(self) -> list[Segment]:
+        """Return a named segment for each class of the legend, and for each other value in the layers but 0."""
+        found = {segment.value: segment for segment in self.legend if segment.value}
+        for number, layer in enumerate(self.layers or [self.labels]):
+            for value in filter(None, np.unique(find_runs([layer], [self.name]).values).tolist()):
+                found[value] = replace(found.get(value, Segment(value)), layer=number)
+        default = "{}" if self.is_classes else "Segment_{}"
+        return [
+            replace(
+                each,
+                name=each.name or colour_name(value) or default.format(value),
+                colour=each.colour or colour_name(value),
+            )
+            for value, each in sorted(found.items())
+        ]
 
     def labels_as(self, *types: DTypeLike) -> Array:
         """Return the labels in the first of these whole-number types that holds them all. Soft labels stay float32."""
@@ -63,6 +111,10 @@ class MaskFormat(Protocol):
     """What a format's file offers."""
 
     def read(self, url: str) -> list[Mask]: ...
+
+    def read_segments(self, url: str) -> Sequence[Segment]: ...
+
+    def has_palette(self, url: str) -> bool: ...
 
     def write(self, output: Output) -> bytes: ...
 
@@ -86,6 +138,21 @@ def read_mask_file(url: str) -> list[Mask]:
         return reader.read(url)
 
 
+def read_segments(url: str) -> Sequence[Segment]:
+    """Return the classes that a file declares, without reading its pixels."""
+    reader = load_format(MASK_FORMAT_OF.get(suffix_of(url), ZARR_MASKS))
+    with files.reading(url):
+        is_readable = suffix_of(url) in MASK_FORMAT_OF or files.kind_of(url) == "directory"
+        return reader.read_segments(url) if is_readable and hasattr(reader, "read_segments") else ()
+
+
+def has_palette(url: str) -> bool:
+    """Tell whether a file's pixels are indices of colours, without reading them."""
+    reader = load_format(MASK_FORMAT_OF.get(suffix_of(url), ZARR_MASKS))
+    with files.reading(url):
+        return hasattr(reader, "has_palette") and reader.has_palette(url)
+
+
 def labels_digest(labels: Array) -> str:
     """Return a digest of a mask's values, whatever their type and however its file is compressed."""
     runs = find_runs([labels], ["the mask"])
@@ -96,6 +163,12 @@ def check_size(shape: Sequence[int]) -> None:
     """Refuse a shape that is too large to read whole."""
     if math.prod(map(int, shape)) > MAX_PIXELS:
         raise InputError(f"it declares the shape {shape}, too large to read whole; as Zarr it would be fused in tiles")
+
+
+def in_memory(array: LazyOrArray) -> Array:
+    """Return an array that may be on disk as a NumPy array, unless it is too large."""
+    check_size(array.shape)
+    return np.asarray(array)
 
 
 def check_promise(pixel_bytes: int, content: bytes, deflated: bool = True) -> None:

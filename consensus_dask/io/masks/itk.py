@@ -1,4 +1,4 @@
-"""NRRD and MHA, through SimpleITK. Axes and affine are given as in NIfTI, so that the three formats can be mixed."""
+"""MHA, through SimpleITK. Axes and affine are given as in NIfTI, so that the formats can be mixed."""
 
 import math
 from pathlib import Path
@@ -10,19 +10,16 @@ import numpy as np
 from consensus_dask.errors import InputError, from_extra
 from consensus_dask.io import files
 from consensus_dask.io.masks import WHOLE_TYPES, Mask, Output, check_promise, check_size
-from consensus_dask.io.masks.grids import Grid
-from consensus_dask.options.formats import suffix_of
-
-FLIP_WORLD = np.diag([-1.0, -1, 1, 1])  # between ITK's coordinates (LPS) and NIfTI's (RAS), either way
+from consensus_dask.io.masks.grids import FLIP_WORLD, Grid
 
 
 def read(url: str) -> list[Mask]:
     """Return the file's one label map, with its affine."""
-    itk, content, suffix = _simple_itk(), files.read(url), suffix_of(url)
+    itk, content = _simple_itk(), files.read(url)
     reader = itk.ImageFileReader()
-    reader.SetImageIO("NrrdImageIO" if suffix == ".nrrd" else "MetaImageIO")
+    reader.SetImageIO("MetaImageIO")
     with TemporaryDirectory() as folder:  # ITK reads only local files
-        path = Path(folder, f"mask{suffix}")
+        path = Path(folder, "mask.mha")
         path.write_bytes(content)
         reader.SetFileName(str(path))
         reader.ReadImageInformation()
@@ -52,11 +49,11 @@ def write(output: Output) -> bytes:
     image.SetDirection((affine[:ndim, :ndim] / spacing).ravel().tolist())
     image.SetOrigin(affine[:ndim, 3].tolist())
     with TemporaryDirectory() as folder:
-        path = Path(folder, f"mask{output.suffix}")
+        path = Path(folder, "mask.mha")
         itk.WriteImage(image, str(path), useCompression=True)
         return path.read_bytes()
 
 
 def _simple_itk() -> ModuleType:
     """Import SimpleITK, or say how to install it."""
-    return from_extra("itk", "SimpleITK", "NRRD and MHA files")
+    return from_extra("itk", "SimpleITK", "MHA files")

@@ -1,29 +1,85 @@
 """PNG: grey levels, palette indices or colours."""
 
 import math
+import struct
 from io import BytesIO
 
 import numpy as np
-from PIL import Image
-from PIL.PngImagePlugin import PngImageFile  # unlike Image.open, it does not take an honest large mask for a bomb
+from PIL import ExifTags, Image
+from PIL.PngImagePlugin import PngImageFile, PngInfo
 
+from consensus_dask.core.types import Array
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
-from consensus_dask.io.masks import Mask, Output, check_promise, check_size
-from consensus_dask.io.masks.colours import colours_from_labels, labels_from_colours
+from consensus_dask.io.masks import Mask, Output, Palette, check_promise, check_size
+from consensus_dask.io.masks.colours import colours_from_labels, labels_from_colours, palette_of
+from consensus_dask.io.masks.grids import MILLIMETRES_IN, Axis, Grid
+from consensus_dask.io.masks.placement import upright
 
-BIT_DEPTH_OFFSET = 24  # where every PNG has that field
-WIDER_MODE = {"1": "L", "LA": "RGBA"}
+BIT_DEPTH, COLOUR_TYPE = 24, 25  # where every PNG has those fields
+GREY, INDEXED = 0, 3  # colour types
+METRES, PIXELS = 1, 0  # the unit of the chunk sCAL, and of the chunk oFFs
 
 
 def read(url: str) -> list[Mask]:
-    """Return the file's grey levels or palette indices, or a label for each of its colours."""
+    """Return the file's grey levels or palette indices, or a label for each of its colours, as viewers turn them."""
     content = files.read(url)
-    image = PngImageFile(BytesIO(content))
+    # Unlike Image.open, this does not take an honest large mask for a bomb.
+    image, chunks = PngImageFile(BytesIO(content)), _chunks(content)
     check_size(image.size)
-    check_promise(math.prod(image.size) * content[BIT_DEPTH_OFFSET] // 8, content)
-    pixels = np.asarray(image.convert(WIDER_MODE[image.mode]) if image.mode in WIDER_MODE else image)
-    return [Mask(labels_from_colours(pixels) if pixels.ndim == 3 else pixels)]
+    check_promise(math.prod(image.size) * content[BIT_DEPTH] // 8, content)
+    if image.n_frames > 1:
+        raise InputError(f"it is animated (acTL), with {image.n_frames} frames: save a stack as TIFF")
+    if b"pCAL" in chunks:
+        raise InputError("its values stand for measurements (pCAL), not labels")
+    palette = None
+    if content[COLOUR_TYPE] == INDEXED:
+        pixels, palette = np.asarray(image), _palette(image, chunks)
+    elif b"tRNS" in chunks or (content[BIT_DEPTH] == 16 and content[COLOUR_TYPE] != GREY):
+        from imagecodecs import png_decode  # Pillow keeps only 8 bits of a colour; libpng also turns tRNS into alpha
+
+        pixels = png_decode(content)
+    else:
+        pixels = np.asarray(image.convert("L") if image.mode == "1" else image)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if b"eXIf" in chunks else 1
+    labels, grid = upright(labels_from_colours(pixels) if pixels.ndim == 3 else pixels, _grid(chunks), orientation or 1)
+    return [Mask(labels, grid, palette=palette)]
+
+
+def has_palette(url: str) -> bool:
+    """Tell whether the file's pixels are indices."""
+    with files.opened(url) as stream:
+        return bool(stream.read(COLOUR_TYPE + 1)[COLOUR_TYPE] == INDEXED)
+
+
+def _chunks(content: bytes) -> dict[bytes, memoryview]:
+    """Return the data of each type of chunk. Pillow passes over some that place or scale the pixels."""
+    chunks, start = {}, 8
+    while start + 8 <= len(content):
+        length, name = struct.unpack_from(">I4s", content, start)
+        chunks[name] = memoryview(content)[start + 8 : start + 8 + length]
+        start += length + 12
+    return chunks
+
+
+def _palette(image: PngImageFile, chunks: dict[bytes, memoryview]) -> Palette:
+    """Return the colours, with their opacity. A palette that is too short goes on in black, as viewers show it."""
+    colours: Array = np.tile(np.array([0, 0, 0, 255], np.uint8), (256, 1))
+    stated, opacity = np.reshape(chunks.get(b"PLTE", ()), (-1, 3)), chunks.get(b"tRNS", ())
+    colours[: len(stated), :3], colours[: len(opacity), 3] = stated, opacity
+    return palette_of(colours, np.array(image.histogram()))
+
+
+def _grid(chunks: dict[bytes, memoryview]) -> Grid:
+    """Return the pixel size of sCAL and the offset of oFFs. The resolution in pHYs is that of a print."""
+    left, top, offset_unit = struct.unpack(">iiB", chunks[b"oFFs"]) if b"oFFs" in chunks else (0, 0, PIXELS)
+    if offset_unit != PIXELS and (left or top):
+        raise InputError("it has an offset on a printed page (oFFs), which can't be placed: save it without")
+    scale = bytes(chunks.get(b"sCAL", b""))
+    sizes = [float(size) for size in scale[1:].split(b"\0")][::-1] if scale and scale[0] == METRES else [1.0, 1.0]
+    unit = None if sizes == [1, 1] else "meter"  # ITK writes 1 where it knows no size
+    axes = tuple(Axis(size, unit, size * offset) for size, offset in zip(sizes, (top, left), strict=True))
+    return Grid(None, axes, has_origin=bool(left or top)) if unit or left or top else Grid()
 
 
 def write(output: Output) -> bytes:
@@ -36,10 +92,15 @@ def write(output: Output) -> bytes:
     if pixels is None:
         pixels = output.labels_as(np.uint16 if like and like.mode == "I;16" else np.uint8, np.uint16)
     image, kept = Image.fromarray(pixels), ["dpi"]
-    palette = (like.getpalette() or []) if like and like.mode == "P" else []
+    palette = (like.getpalette() or []) if like and like.mode == "P" and output.are_indices else []
     if image.mode == "L" and 3 * int(pixels.max()) < len(palette):
         image.putpalette(palette)
         kept.append("transparency")
-    stream = BytesIO()
-    image.save(stream, "PNG", **{key: like.info[key] for key in kept if like and key in like.info})
+    stream, chunks = BytesIO(), PngInfo()
+    height, width = (
+        abs(axis.scale) * MILLIMETRES_IN.get(str(axis.unit), 0) / 1000 for axis in output.grid.last_axes(2)
+    )
+    if height and width:
+        chunks.add(b"sCAL", bytes([METRES]) + f"{width:.9g}\0{height:.9g}".encode())
+    image.save(stream, "PNG", pnginfo=chunks, **{key: like.info[key] for key in kept if like and key in like.info})
     return stream.getvalue()

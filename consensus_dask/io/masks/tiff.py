@@ -5,58 +5,176 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, TiffFile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage, TiffPageSeries
 
 from consensus_dask.core.types import Array
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
-from consensus_dask.io.masks import WHOLE_TYPES, Mask, Output, check_size
-from consensus_dask.io.masks.colours import colours_from_labels, labels_from_colours
-from consensus_dask.io.masks.grids import Axis, Grid
+from consensus_dask.io.masks import WHOLE_TYPES, Mask, Output, Palette, check_size
+from consensus_dask.io.masks.colours import colours_from_labels, labels_from_colours, palette_of
+from consensus_dask.io.masks.grids import MILLIMETRES_IN, UNITS, Axis, Grid, unit_named
+from consensus_dask.io.masks.placement import upright
 
-SYMBOL_OF_UNIT = {"nanometer": "nm", "micrometer": "µm", "millimeter": "mm", "centimeter": "cm"}
-UNIT_OF_SYMBOL = {symbol: unit for unit, symbol in SYMBOL_OF_UNIT.items()}
-UNIT_OF_SYMBOL |= dict.fromkeys(("um", "μm", r"\u00B5m", "micron", "microns"), "micrometer")
+READABLE = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE, PHOTOMETRIC.MASK)
+WAVELET_OFFSET = 13  # of the byte that is 1 for the reversible transform, within JPEG 2000's marker COD
+MIN_INVERTED_BORDER = 0.9  # a mask with this share of its border marked is more likely inverted than so large
 
 
 def read(url: str) -> list[Mask]:
-    """Return the first series; or, where each page is a series of one shape, the stack of them all."""
-    with TiffFile(BytesIO(files.read(url))) as tiff:
-        first = tiff.series[0]
-        if first.keyframe.compression in (COMPRESSION.OJPEG, COMPRESSION.JPEG):
-            raise InputError("it is compressed as JPEG, and lossy files blur labels")
-        is_stack_of_pages = first.ndim == 2 and all(series.shape == first.shape for series in tiff.series)
-        planes = tiff.series if is_stack_of_pages else [first]
-        check_size((len(planes), *first.shape))
-        pixels = np.stack([plane.asarray() for plane in planes]) if len(planes) > 1 else first.asarray()
-        if "S" in first.axes:
-            pixels = _labels_from_samples(pixels, first.axes)
-        return [Mask(pixels * np.uint8(255) if pixels.dtype == bool else pixels, _grid(tiff))]
+    """Return the file's one image or stack, as viewers turn it."""
+    content = files.read(url)
+    with TiffFile(BytesIO(content)) as tiff:
+        series = _only_stack(tiff)
+        first, page = series[0], series[0].keyframe
+        for each in series:
+            _check_lossless(each.keyframe, content)
+        _check_are_labels(tiff, first)
+        check_size((len(series), *first.shape))
+        pixels = np.stack([each.asarray() for each in series]) if len(series) > 1 else first.asarray()
+        pixels = _labels_from_samples(pixels, first) if "S" in first.axes else pixels
+        if page.photometric == PHOTOMETRIC.MINISWHITE and not tiff.is_imagej:
+            _check_not_inverted(pixels)
+        orientations = {
+            each.aspage().tags.valueof("Orientation") or 1 for one in series for each in filter(None, one.pages[:2])
+        }
+        if len(orientations) > 1:
+            raise InputError("its pages differ in their Orientation")
+        labels, grid = upright(
+            pixels * np.uint8(255) if pixels.dtype == bool else pixels, _grid(tiff), min(orientations)
+        )
+        if page.photometric != PHOTOMETRIC.PALETTE:
+            return [Mask(labels, grid)]
+        indices = (labels > 0).astype(np.uint8) if pixels.dtype == bool else labels
+        return [Mask(indices, grid, palette=_palette(page, indices))]
 
 
-def _labels_from_samples(pixels: Array, axes: str) -> Array:
-    """Return the labels of pixels with several samples, which must be 8-bit grey with alpha, RGB or RGBA."""
-    if axes.endswith("S") and pixels.dtype == np.uint8 and pixels.shape[-1] in (2, 3, 4):
-        return labels_from_colours(pixels[..., [0, 0, 0, 1]] if pixels.shape[-1] == 2 else pixels)
-    raise InputError(
-        "its samples could be colours or slices, being in planes or not of 8 bits: "
-        "save colours as 8-bit RGB, and a volume as grey pages (photometric='minisblack')"
-    )
+def has_palette(url: str) -> bool:
+    """Tell whether the file's pixels are indices."""
+    with files.opened(url) as stream, TiffFile(stream, name="mask.tif") as tiff:
+        return tiff.pages.first.photometric == PHOTOMETRIC.PALETTE
+
+
+def _only_stack(tiff: TiffFile) -> list[TiffPageSeries]:
+    """Return the file's one series, or its pages if each is a series of one shape. Thumbnails don't count."""
+    series = [each for each in tiff.series if not each.keyframe.is_reduced] or list(tiff.series)
+    is_stack = not tiff.is_ome and all(each.ndim == 2 and each.shape == series[0].shape for each in series)
+    if len(series) > 1 and not is_stack:
+        raise InputError(f"it holds {len(series)} series, and a mask is one: save the one that is meant alone")
+    pages = series[0].pages if tiff.is_ome else ()
+    if any(page is None for page in pages):
+        raise InputError("some planes that its OME-XML lists (TiffData) are missing, or lie in other files")
+    if tiff.is_imagej and (tiff.imagej_metadata or {}).get("images", 0) > series[0].size // series[0].keyframe.size:
+        raise InputError("some images that its ImageJ description lists are missing")
+    return series
+
+
+def _check_lossless(page: TiffPage, content: bytes) -> None:
+    """Refuse a compression that changes pixels. WebP and JPEG 2000 say in their data whether they do."""
+    name, head = COMPRESSION(page.compression).name, content[page.dataoffsets[0] :][: min(page.databytecounts[0], 1024)]
+    if "WEBP" in name:
+        is_lossy = b"VP8L" not in head
+    elif "2000" in name:
+        is_lossy = head[head.find(b"\xff\x52") :][WAVELET_OFFSET : WAVELET_OFFSET + 1] != b"\1"
+    else:
+        is_lossy = "JPEG" in name or "JXR" in name
+    if is_lossy:
+        raise InputError(f"its Compression is {name}, and lossy files blur labels: save it with LZW or Deflate")
+
+
+def _check_are_labels(tiff: TiffFile, series: TiffPageSeries) -> None:
+    """Refuse pixels that are no grey levels, indices or RGB colours, and axes that are not a stack's."""
+    if (photometric := PHOTOMETRIC(series.keyframe.photometric)) not in READABLE:
+        name = "CMYK" if photometric == PHOTOMETRIC.SEPARATED else photometric.name
+        raise InputError(f"its PhotometricInterpretation is {name}: save it as grey or RGB")
+    if "C" in series.axes:
+        raise InputError(
+            f"it has {series.shape[series.axes.index('C')]} channels (SizeC): save each alone, and name them by "
+            "{class}; or, if they are slices, save them as such (axes 'ZYX')"
+        )
+    if len(series.axes.replace("S", "")) > 3:
+        raise InputError(f"it has the axes {series.axes}, but a mask is 2D or 3D: save each time point alone")
+    if "cf" in (tiff.imagej_metadata or {}):
+        raise InputError("ImageJ has calibrated its values (cf), so they are not as stored: remove the calibration")
+
+
+def _labels_from_samples(pixels: Array, series: TiffPageSeries) -> Array:
+    """Return the labels of pixels with several samples, which must be 8-bit grey or RGB, perhaps with alpha."""
+    extra, is_rgb = series.keyframe.extrasamples, series.keyframe.photometric == PHOTOMETRIC.RGB
+    if not series.axes.endswith("S") or pixels.dtype != np.uint8:
+        raise InputError(
+            "its samples could be colours or slices, being in planes (PlanarConfiguration) or not of 8 bits "
+            "(BitsPerSample): save colours as 8-bit RGB, and a volume as grey pages (photometric='minisblack')"
+        )
+    n_extra = pixels.shape[-1] - (3 if is_rgb else 1)
+    is_alpha = series.keyframe.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK) and any(extra)
+    if n_extra == 1 and not is_alpha and pixels[..., -1].min() == pixels[..., -1].max():  # mere padding
+        return labels_from_colours(pixels[..., :3]) if is_rgb else pixels[..., 0]
+    if n_extra > is_alpha:
+        raise InputError("it has an extra sample (ExtraSamples) that is not alpha: save the labels alone")
+    if EXTRASAMPLE.ASSOCALPHA in extra and (pixels[..., -1] % 255).any():
+        raise InputError("its colours are multiplied by a partial alpha (ExtraSamples): save it opaque")
+    return labels_from_colours(pixels)
+
+
+def _check_not_inverted(pixels: Array) -> None:
+    """Refuse a mask in which 0 is white, if its ground is not 0. Writers differ on whether they then invert it."""
+    border = np.concatenate([pixels[..., [0, -1], :].ravel(), pixels[..., [0, -1]].ravel()])
+    if np.count_nonzero(border) >= MIN_INVERTED_BORDER * len(border):
+        raise InputError(
+            "its PhotometricInterpretation is MINISWHITE (WhiteIsZero), and its border is not 0, so it may be "
+            "inverted: save it as MINISBLACK"
+        )
+
+
+def _palette(page: TiffPage, indices: Array) -> Palette:
+    """Return a page's ColorMap, which has 16 bits a channel, though some writers fill only the lower 8."""
+    wide = np.asarray(page.colormap).T
+    colours = np.column_stack([wide >> 8 if wide.max() > 255 else wide, np.full(len(wide), 255)])
+    return palette_of(colours.astype(np.uint8), np.bincount(indices.ravel()))
 
 
 def _grid(tiff: TiffFile) -> Grid:
-    """Return the pixel size. A plain TIFF's resolution is that of a print, so only OME's and ImageJ's count."""
+    """Return the pixel size and origin. A plain resolution is that of a print, so only OME's and ImageJ's count."""
     image = tifffile.xml2dict(tiff.ome_metadata or "")["OME"]["Image"] if tiff.is_ome else {"Pixels": {}}
-    ome = (image[0] if isinstance(image, list) else image)["Pixels"]
-    imagej = tiff.imagej_metadata or {}
+    ome, imagej, page = (
+        (image[0] if isinstance(image, list) else image)["Pixels"],
+        tiff.imagej_metadata or {},
+        tiff.pages.first,
+    )
+    across, down = page.resolution
     if any(key.startswith("PhysicalSize") for key in ome):
-        sizes = [(ome.get(f"PhysicalSize{axis}", 1), ome.get(f"PhysicalSize{axis}Unit", "um")) for axis in "ZYX"]
+        axes = [_ome_axis(ome, name) for name in "ZYX"]
     elif "unit" in imagej:
-        across, down = tiff.pages.first.resolution
-        sizes = [(size, imagej["unit"]) for size in (imagej.get("spacing", 1), 1 / (down or 1), 1 / (across or 1))]
+        sizes = {"z": imagej.get("spacing", 1), "y": 1 / (down or 1), "x": 1 / (across or 1)}
+        axes = [
+            Axis(
+                float(size),
+                unit_named(imagej.get(f"{name}unit", imagej["unit"])),
+                -float(size * imagej.get(f"{name}origin", 0)),
+            )
+            for name, size in sizes.items()
+        ]
+        if unit_named(imagej["unit"]) == "inch":  # ImageJ takes that over from a print
+            axes = []
     else:
-        return Grid()
-    return Grid(None, tuple(Axis(float(size), UNIT_OF_SYMBOL.get(symbol)) for size, symbol in sizes))
+        places = [page.tags.valueof(name, (0, 1)) for name in ("YPosition", "XPosition")]
+        offsets = [
+            round(top / (bottom or 1) * dots) for (top, bottom), dots in zip(places, (down, across), strict=True)
+        ]
+        axes = [Axis(origin=offset) for offset in offsets if any(offsets)]
+    return Grid(None, tuple(axes), has_origin=any(axis.origin for axis in axes))
+
+
+def _ome_axis(pixels: dict[str, Any], name: str) -> Axis:
+    """Return one axis of OME's element Pixels. The origin is the first plane's, if that is in a unit of length."""
+    if f"PhysicalSize{name}" not in pixels:
+        return Axis()
+    symbol, plane = pixels.get(f"PhysicalSize{name}Unit", "um"), pixels.get("Plane", {})
+    if (unit := unit_named(symbol)) is None and symbol not in ("pixel", "reference frame"):
+        raise InputError(f"its PhysicalSize{name}Unit is {symbol!r}, which is not among {', '.join(UNITS)}")
+    plane = plane[0] if isinstance(plane, list) else plane or {}
+    factor = MILLIMETRES_IN.get(str(unit_named(plane.get(f"Position{name}Unit"))), 0) / MILLIMETRES_IN.get(str(unit), 1)
+    return Axis(float(pixels[f"PhysicalSize{name}"]), unit, plane.get(f"Position{name}", 0) * factor)
 
 
 def write(output: Output) -> bytes:
@@ -68,28 +186,43 @@ def write(output: Output) -> bytes:
             page = tiff.pages.first
             dtype, palette, imagej = page.dtype, page.colormap, tiff.imagej_metadata or {}
             settings = {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
-    axes = "ZYX"[-output.labels.ndim :]
+    names = "ZYX"[-output.labels.ndim :]
+    axes = dict(zip(names, output.grid.last_axes(len(names)), strict=True))
     if (pixels := colours_from_labels(output)) is not None:
         settings["photometric"] = "rgb"
-        axes += "S"
+        names += "S"
     else:
         pixels = output.labels_as(dtype or np.uint8, *WHOLE_TYPES)
-        keeps_palette = palette is not None and pixels.dtype == dtype
+        keeps_palette = palette is not None and palette.shape[1] == 256**pixels.itemsize and output.are_indices
         settings |= {"photometric": "palette", "colormap": palette} if keeps_palette else {"photometric": "minisblack"}
-    spacing = {key: imagej[key] for key in ("spacing", "unit") if key in imagej}
-    if spacing and pixels.dtype in (np.uint8, np.uint16, np.float32):  # ImageJ has no wider whole numbers
-        settings |= {"imagej": True, "metadata": spacing | {"axes": axes}}
-    elif sizes := _ome_sizes(output.grid, output.labels.ndim):
-        settings |= {"ome": True, "metadata": sizes | {"axes": axes}}
+    if "unit" in imagej and pixels.dtype in (np.uint8, np.uint16, np.float32):  # ImageJ has no wider whole numbers
+        settings |= {"imagej": True, "metadata": _imagej_sizes(axes, imagej) | {"axes": names}}
+        if axes["X"].unit:
+            settings["resolution"] = 1 / axes["X"].scale, 1 / axes["Y"].scale
+    elif sizes := _ome_sizes(axes, len(pixels) if "Z" in axes else 1):
+        settings |= {"ome": True, "metadata": sizes | {"axes": names}}
     stream = BytesIO()
     tifffile.imwrite(stream, pixels, compression="zlib", **settings)
     return stream.getvalue()
 
 
-def _ome_sizes(grid: Grid, ndim: int) -> dict[str, float | str]:
-    """Return the keys of an OME-TIFF's metadata that give the pixel size, for the axes whose size is known."""
-    sizes: dict[str, float | str] = {}
-    for name, axis in zip("ZYX"[-ndim:], grid.last_axes(ndim), strict=True):
-        if axis.unit in SYMBOL_OF_UNIT:
-            sizes |= {f"PhysicalSize{name}": axis.scale, f"PhysicalSize{name}Unit": SYMBOL_OF_UNIT[axis.unit]}
-    return sizes
+def _imagej_sizes(axes: dict[str, Axis], like: dict[str, Any]) -> dict[str, Any]:
+    """Return the keys of an ImageJ description that give the units, the slices' distance and the origin."""
+    sizes: dict[str, Any] = {key: like[key] for key in ("spacing", "unit") if key in like}
+    for name, (scale, unit, origin) in axes.items():
+        key = "unit" if name == "X" else f"{name.lower()}unit"
+        if unit and (unit != unit_named(like["unit"]) or unit != axes["X"].unit):
+            sizes[key] = UNITS[unit][1].replace("µ", "u") if unit != "angstrom" else unit  # the description is ASCII
+        sizes |= {f"{name.lower()}origin": -origin / scale} if origin else {}
+    return sizes | ({"spacing": axes["Z"].scale} if "Z" in axes else {})
+
+
+def _ome_sizes(axes: dict[str, Axis], n_planes: int) -> dict[str, Any]:
+    """Return the keys of an OME-TIFF's metadata that give the pixel size and origin, for the axes that have a unit."""
+    sizes, plane = dict[str, Any](), dict[str, list[object]]()
+    for name, (scale, unit, origin) in axes.items():
+        if unit in UNITS:
+            sizes |= {f"PhysicalSize{name}": abs(scale), f"PhysicalSize{name}Unit": UNITS[unit][1]}
+            places = origin + (name == "Z") * scale * np.arange(n_planes)
+            plane |= {f"Position{name}": places.tolist(), f"Position{name}Unit": [UNITS[unit][1]] * n_planes}
+    return sizes | ({"Plane": plane} if plane and any(axis.origin for axis in axes.values()) else {})

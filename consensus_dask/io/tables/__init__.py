@@ -3,7 +3,7 @@
 A format's file has `read(source)`, which returns a `Matrix`. One that exports are written in also has `write(table)`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
@@ -16,7 +16,7 @@ from consensus_dask.core.types import LazyOrArray, Shape, is_sparse
 from consensus_dask.core.words import listed
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
-from consensus_dask.options.formats import TABLE_FORMAT_OF, ZARR_TABLES, Format, suffix_of
+from consensus_dask.options.formats import TABLE_FORMAT_OF, Format, suffix_of
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class TableSource:
 
     `source` is its path or URL, and `features` is true if it holds features and false for cluster labels. `key` names
     the array or the columns to read, `exclude` the columns to leave out, and `id_column` the column of the items' ids.
-    `header` says whether a CSV file's first row holds headings, and None means to detect that.
+    `header` says whether a CSV file's first row holds headings, and None means to detect that. `long` names the
+    columns of a table with a row for each answer. A file that `is_one_member` has only items and their groups.
     """
 
     source: str
@@ -34,18 +35,22 @@ class TableSource:
     exclude: tuple[str, ...] = ()
     id_column: str | None = None
     header: bool | None = None
+    long: str | None = None
+    is_one_member: bool = False
 
 
 class Matrix(NamedTuple):
     """A table that was read from a file, with a row for each item.
 
     `values` is a frame, a NumPy or sparse array, or an array that is still on disk. `ids` holds the items' names, if
-    the file has any. `note` tells the user which array or columns were picked.
+    the file has any. `note` tells the user which array or columns were picked. `members_in` is set where the
+    file's form leaves no doubt about it.
     """
 
     values: LazyOrArray
     ids: pd.Index[str] | None = None
     note: str = ""
+    members_in: str | None = None
 
 
 class TableFormat(Protocol):
@@ -66,20 +71,28 @@ def _load_format(row: Format) -> TableFormat:
 def read_matrix(source: TableSource) -> Matrix:
     """Return the table of labels or features that `source` selects, read by the format of its file's suffix.
 
-    A folder with no known suffix is taken for Zarr. Bad content raises an `InputError` that names the file.
+    A folder with no known suffix is Zarr or Parquet. Bad content raises an `InputError` that names the file.
     """
     url = source.source
     suffix = suffix_of(url.removesuffix(".gz"))
     if suffix not in TABLE_FORMAT_OF and files.kind_of(url) != "directory":
         raise InputError(f"{url} is in no format that tables are read from: {', '.join(TABLE_FORMAT_OF)}")
-    reader = _load_format(TABLE_FORMAT_OF.get(suffix, ZARR_TABLES))
+    if suffix not in TABLE_FORMAT_OF:
+        suffix = ".zarr" if {"zarr.json", ".zarray", ".zgroup"} & {*files.children(url)} else ".parquet"
+    reader = _load_format(TABLE_FORMAT_OF[suffix])
     with files.reading(url):
         matrix = reader.read(source)
-        if (source.exclude or source.id_column) and not isinstance(matrix.values, pd.DataFrame):
-            raise InputError("its columns have no names, so --exclude and --id have nothing to pick")
+        if (source.exclude or source.id_column or source.long) and not isinstance(matrix.values, pd.DataFrame):
+            raise InputError("its columns have no names, so --exclude, --id and --long have nothing to pick")
         if len(matrix.values.shape) != 2 or not all(matrix.values.shape):
             raise InputError(f"it must hold a table with a row an item, but the shape is {matrix.values.shape}")
     return matrix
+
+
+def describe_roles(columns_by_role: Mapping[str, Iterable[object]]) -> str:
+    """Return a sentence for each role that names its columns, such as "Ids: 'cell'. Members: 'a', 'b'."."""
+    named = {role: [f"'{name}'" for name in names] for role, names in columns_by_role.items()}
+    return " ".join(f"{role}: {listed(names)}." for role, names in named.items())
 
 
 def encode_table(table: pd.DataFrame, suffix: str) -> bytes:
@@ -105,7 +118,7 @@ def pick_array(source: TableSource, arrays: Mapping[str, object]) -> Matrix:
     chosen = list(source.key) or tables
     if len(chosen) != 1 or chosen[0] not in arrays:
         raise InputError(f"--key must name one of its arrays: {listed(tables or list(arrays))}")
-    return Matrix(arrays[chosen[0]], None, f"the array {chosen[0]!r}")
+    return Matrix(arrays[chosen[0]], None, f"It is the array {chosen[0]!r}.")
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from consensus_dask.core.types import LazyOrArray
 from consensus_dask.core.words import listed
 from consensus_dask.errors import InputError, from_extra
 from consensus_dask.io import files
-from consensus_dask.io.tables import ArrayOnDisk, Matrix, TableSource
-from consensus_dask.io.tables.columns import pick_columns
+from consensus_dask.io.tables import ArrayOnDisk, Matrix, TableSource, describe_roles
+from consensus_dask.io.tables.columns import matching_columns
 from consensus_dask.io.zarr_arrays import open_zarr
 from consensus_dask.options.formats import suffix_of
 
@@ -31,15 +31,18 @@ def read(source: TableSource) -> Matrix:
         if source.features and not key:
             key = ("X_pca" if "X_pca" in paths else "X",)
         if len(key) == 1 and (path := paths.get(key[0].removeprefix("obsm/").removeprefix("layers/"))):
+            note = f"It is the array {path!r}."
             if root[path].attrs.get("encoding-type") in ("array", "csr_matrix"):  # these can be read row by row
-                return Matrix(ArrayOnDisk.opened_by(partial(_open_rows, source.source, path)), obs.index, path)
-            return Matrix(read_element(root[path]), obs.index, path)
+                return Matrix(ArrayOnDisk.opened_by(partial(_open_rows, source.source, path)), obs.index, note)
+            return Matrix(read_element(root[path]), obs.index, note)
     if source.features:
         raise InputError(f"--key must name one of its arrays: {listed(list(paths))}")
     if not key:
         labels = [str(name) for name, dtype in obs.dtypes.items() if dtype.kind != "f"]
         raise InputError(f"say which columns of obs are clusterings, as in --key 'leiden*'. It has {listed(labels)}")
-    return Matrix(pick_columns(obs, key, source.exclude).reset_index(drop=True), obs.index, "columns of obs")
+    used = [at for at in matching_columns(obs, key) if at not in matching_columns(obs, source.exclude)]
+    roles = {"Ids": ["the index of obs"], "Members": obs.columns[used], "Neither": obs.columns.delete(used)}
+    return Matrix(obs.iloc[:, used].reset_index(drop=True), obs.index, describe_roles(roles))
 
 
 @contextmanager

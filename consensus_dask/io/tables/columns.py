@@ -1,70 +1,112 @@
-"""From a file's named columns to ids and values, leaving out or refusing the rows and cells that are neither."""
+"""From a file's named columns to the items' ids and their labels or features, with a note of each column's role."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from consensus_dask.core.words import listed
-from consensus_dask.ensemble.table.ids import MAX_ROWS_INSPECTED, MIN_ROWS, as_floats, find_id_columns, split_off_ids
+from consensus_dask.ensemble.table import conventions
 from consensus_dask.errors import InputError
-from consensus_dask.io.tables import Matrix, TableSource
-
-# Words in at most this share of a column's cells are slips among numbers, not labels. It is a judgement, not tuned.
-MAX_STRAY_SHARE = 0.1
-SUMMARY_ROW = re.compile(r"(grand )?totals?:?|sum|mean|average", re.IGNORECASE)
-REMARKS_HEADING = re.compile(r"(note|remark|comment|description)s?", re.IGNORECASE)
-MISWRITTEN = r"\([\d.,]+\)|[\d.,]+-|#[A-Z/0]+[!?]"  # negative numbers as accountants write them; spreadsheets' errors
+from consensus_dask.io.tables import Matrix, TableSource, describe_roles
+from consensus_dask.io.tables.answers import pivot_answers
+from consensus_dask.io.tables.cells import as_features, as_labels, bad_cell
 
 
-def matrix_from_frame(source: TableSource, frame: pd.DataFrame, text: pd.DataFrame | None = None) -> Matrix:
-    """Turn the frame that was read from a file into a `Matrix` of the items' values and their ids.
+def matrix_from_frame(
+    source: TableSource, frame: pd.DataFrame, delimiter: str | None = None, partitions: Collection[str] = ()
+) -> Matrix:
+    """Return the ids and values of a file's frame, which is text if it has a `delimiter`.
 
-    Id columns are split off, the columns that `source` selects are kept, and columns of free text are dropped. For a
-    CSV file, `text` holds the same cells unparsed, so that an id such as 007 keeps its spelling. A row of totals or a
-    stray word among numbers then raises `InputError`.
+    The columns that are `partitions` only say in which part of a folder a row lay.
     """
-    given = _matching_columns(frame, [source.id_column] if source.id_column else [])[:1]
-    named = _matching_columns(frame, source.key + source.exclude, exactly=True)
-    head = frame.iloc[:MAX_ROWS_INSPECTED].dropna(how="all")
-    id_columns = sorted({*given, *find_id_columns(head, source.features, in_file=True, apart_from=named + given)})
-    ids = split_off_ids(frame if text is None else text, id_columns, *given)[1]
-    values = split_off_ids(frame, id_columns)[0]
-    if ids is not None and id_columns and text is not None and (text.iloc[:, id_columns[0]] == "").any():
-        is_blank = (text == "").all(axis=1).to_numpy()
-        values, ids = values[~is_blank], ids[~is_blank]  # without ids, an empty row is an item that keeps its place
-    values = pick_columns(values, source.key, source.exclude)
-    notes = [f"ids from the column {ids.name!r}"] if id_columns and ids is not None and ids.name else []
-    remarks = [] if source.key else _free_text_columns(values, source.features)
-    if 0 < len(remarks) < values.shape[1]:
-        notes.append(f"without the text in {listed([repr(name) for name in values.columns[remarks]])}")
-        values = values.iloc[:, np.delete(np.arange(values.shape[1]), remarks)]
-    if text is not None:
-        if ids is not None and len(ids) and SUMMARY_ROW.fullmatch(str(ids[-1])):
-            raise InputError(f"its last row, {ids[-1]!r}, looks like a summary and not an item: remove it")
-        _check_no_stray_words(values)
-    return Matrix(values.reset_index(drop=True), ids, "; ".join(notes))
+    head = frame.iloc[: conventions.MAX_ROWS_INSPECTED]
+    head = head[~_is_blank(head)]
+    given = matching_columns(frame, [source.id_column] if source.id_column else [])[:1]
+    excluded, chosen = matching_columns(frame, source.exclude), matching_columns(frame, source.key)
+    if source.long or not (source.features or source.key or source.is_one_member):
+        named = matching_columns(frame, [source.long]) if source.long else conventions.find_long_columns(head)
+        if named is not None and (source.long or set(named).isdisjoint(excluded)):
+            return _from_long(frame, named, delimiter)
+    by_name = matching_columns(frame, (*source.key, *source.exclude, *partitions), exactly=True)
+    id_columns = given + conventions.find_id_columns(head, source.features, True, by_name + given)
+    if source.is_one_member and not id_columns and frame.shape[1] > 1:
+        id_columns = given = [0]
+    if id_columns and delimiter and (frame.iloc[:, id_columns[0]] == "").any():
+        frame = frame[~_is_blank(frame)].reset_index(drop=True)  # without ids, an empty row is an item in its place
+    ids = conventions.split_off_ids(frame, id_columns, *given)[1]
+
+    unwanted = {*id_columns, *excluded}
+    used = [at for at in chosen or range(frame.shape[1]) if at not in unwanted]
+    if not source.key:
+        names = frame.columns.astype(str)
+        used = [at for at in used if not (conventions.REMARKS.fullmatch(names[at]) or names[at] in partitions)] or used
+    values = frame.iloc[:, used].reset_index(drop=True)
+    if ids is not None and len(ids) and delimiter:
+        conventions.check_last_row(ids[-1], values)
+    if source.features:
+        values, is_kept = _features(values, delimiter, may_drop=not source.key)
+        used = np.compress(is_kept, used).tolist()
+    elif delimiter:
+        values = _labels(values, delimiter)
+    neither = np.delete(frame.columns, [*used, *id_columns])
+    id_names = frame.columns[id_columns] if id_columns or ids is None else ["the index"]
+    roles = {"Ids": id_names, "Features" if source.features else "Members": values.columns, "Neither": neither}
+    return Matrix(values, ids, describe_roles(roles))
 
 
-def pick_columns(frame: pd.DataFrame, key: tuple[str, ...], exclude: tuple[str, ...]) -> pd.DataFrame:
-    """Return the frame with only the columns that match `key` (all if it is empty) and do not match `exclude`.
-
-    Both hold column names or glob patterns.
-    """
-    if not (key or exclude):
-        return frame
-    excluded = _matching_columns(frame, exclude)
-    chosen = _matching_columns(frame, key) if key else range(frame.shape[1])
-    return frame.iloc[:, [index for index in chosen if index not in excluded]]
+def _is_blank(frame: pd.DataFrame) -> np.ndarray:
+    """Tell which rows are empty, looking at each column only while some row may still be."""
+    is_blank = np.ones(len(frame), bool)
+    for _, column in frame.items():
+        if not is_blank.any():
+            break
+        is_blank &= (column.isna() | (column.astype(str) == "")).to_numpy(bool)
+    return is_blank
 
 
-def _matching_columns(frame: pd.DataFrame, patterns: Iterable[str], exactly: bool = False) -> list[int]:
-    """Return the positions of the columns whose names match any of the glob `patterns`.
+def _labels(text: pd.DataFrame, delimiter: str) -> pd.DataFrame:
+    """Return a frame of text as labels. Raise if its first row is one of units, with words above all the numbers."""
+    labels = pd.DataFrame({at: as_labels(column, delimiter) for at, (_, column) in enumerate(text.items())})
+    top = labels.iloc[:20, :50].astype(object)
+    is_word = np.isnan(conventions.as_floats(top.to_numpy().ravel())).reshape(top.shape) & top.notna().to_numpy()
+    is_numeric = ~is_word[1:].any(axis=0) & top.iloc[1:].notna().any().to_numpy()
+    if len(top) > 2 and is_numeric.any() and is_word[0, is_numeric].all():
+        raise bad_cell(text.iloc[:, int(is_numeric.argmax())], 0, "remove that row, if it holds units")
+    return labels.set_axis(text.columns, axis=1)
 
-    One string may hold several patterns, separated by commas. A pattern that matches nothing raises `InputError`. With
-    `exactly`, wildcards are not expanded, and a name that matches nothing is ignored.
+
+def _features(frame: pd.DataFrame, delimiter: str | None, may_drop: bool) -> tuple[pd.DataFrame, np.ndarray]:
+    """Return a frame's columns as numbers, without those of words if it `may_drop` them, and which are kept."""
+    is_text, values = np.array([dtype.kind not in "biuf" for dtype in frame.dtypes], bool), np.empty(frame.shape)
+    values[:, ~is_text] = frame.iloc[:, ~is_text].to_numpy(float, na_value=np.nan)
+    text, is_kept = frame if delimiter else frame.iloc[:, is_text].astype(str), ~is_text
+    values[:, is_text], has_words = as_features(text, delimiter or ",")
+    if has_words.any() and not (may_drop and has_words.sum() < len(is_kept)):
+        raise bad_cell(text.iloc[:, int(has_words.argmax())], 0, "features are numbers. --exclude leaves it out")
+    is_kept[is_text] = ~has_words
+    return pd.DataFrame(values[:, is_kept], columns=frame.columns[is_kept], copy=False), is_kept
+
+
+def _from_long(frame: pd.DataFrame, positions: list[int], delimiter: str | None) -> Matrix:
+    """Return the labels of a long table, whose columns at these `positions` are item, expert and label."""
+    if len(positions) != 3:
+        raise InputError(f"--long names three columns, as ITEM,EXPERT,LABEL, and not {len(positions)}")
+    item, expert, label = (frame.iloc[:, at] for at in positions)
+    values = pivot_answers(item, expert, pd.Series(as_labels(label, delimiter)) if delimiter else label)
+    roles: dict[str, Any] = dict(
+        zip(("Ids", "Members' names", "Labels"), frame.columns[positions].to_numpy()[:, None], strict=True)
+    )
+    note = f"It has a row for each answer. {describe_roles(roles | {'Neither': np.delete(frame.columns, positions)})}"
+    return Matrix(values.reset_index(drop=True), values.index, note, members_in="columns")
+
+
+def matching_columns(frame: pd.DataFrame, patterns: Iterable[str], exactly: bool = False) -> list[int]:
+    """Return the positions of the columns whose names match any of the glob `patterns`, which commas may separate.
+
+    One that matches nothing raises InputError. With `exactly`, only whole names match, and none needs to.
     """
     names, chosen = list(map(str, frame.columns)), list[int]()
     for pattern in (part for key in patterns for part in ([key] if key in names else key.split(","))):
@@ -73,42 +115,3 @@ def _matching_columns(frame: pd.DataFrame, patterns: Iterable[str], exactly: boo
             raise InputError(f"no column matches {pattern!r}; there are {listed(names)}")
         chosen += hits
     return list(dict.fromkeys(chosen))
-
-
-def _free_text_columns(frame: pd.DataFrame, features: bool) -> list[int]:
-    """Return the positions of the columns that hold free text, which are to be left out of the clustering.
-
-    These have a heading such as "notes" or "comment". If the table holds `features` and not cluster labels, any column
-    with words and no numbers counts too.
-    """
-    return [
-        index
-        for index, (name, column) in enumerate(frame.items())
-        if REMARKS_HEADING.fullmatch(str(name)) or (features and _has_only_words(column))
-    ]
-
-
-def _has_only_words(column: pd.Series[str]) -> bool:
-    """Tell whether a column holds some text, and no value that looks like a number or like true or false."""
-    if column.dtype.kind in "biuf" or not column.notna().any():
-        return False
-    return not pd.Series(column.dropna().unique(), dtype=str).str.match(r"(?i)\W*\d|(true|false)$").any()
-
-
-def _check_no_stray_words(values: pd.DataFrame) -> None:
-    """Raise `InputError` for a cell of text that seems to be a mistake in a column of numbers.
-
-    That is a number in a form that is not parsed, such as (12), a spreadsheet's error such as #DIV/0!, or a word that
-    occurs once in a mostly numeric column, as from a row of units.
-    """
-    for name, column in values.items():
-        if column.dtype.kind in "biuf":
-            continue
-        counts = column.value_counts(sort=False)
-        words = counts[as_floats(counts.index.to_series()).isna().to_numpy()]
-        are_rare = counts.sum() >= MIN_ROWS and words.sum() <= MAX_STRAY_SHARE * counts.sum()
-        is_miswritten = np.asarray(words.index.str.fullmatch(MISWRITTEN), bool)
-        strays = words.index[is_miswritten | (are_rare & (words == 1).to_numpy(bool))]
-        if len(strays):
-            row = int(column.isin(strays[:1]).to_numpy().argmax()) + 1
-            raise InputError(f"the column {name!r} holds {strays[0]!r} in row {row:,}: correct or empty that cell")

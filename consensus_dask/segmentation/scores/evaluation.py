@@ -1,5 +1,6 @@
 """`Evaluation`, what `evaluate` returns, and how it is pooled from each image's measures."""
 
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -182,6 +183,28 @@ class ImageEvaluation(NamedTuple):
     with_reference: dict[str | int, Measures]
     ratings: Ratings
     unit: str | None
+
+    @classmethod
+    def of_layers(cls, layers: Sequence[ImageEvaluation]) -> ImageEvaluation:
+        """Join what was measured on each layer of an image: counts are summed, and the `means` averaged."""
+        if len(layers) == 1:
+            return layers[0]
+
+        def summed(tables: list[dict[str | int, Measures]]) -> dict[str | int, Measures]:
+            rows = {row: [table[row] for table in tables if row in table] for table in tables for row in table}
+            return {
+                row: Measures(
+                    np.sum([each.overall for each in parts], axis=0), dict(ChainMap(*(each.by_class for each in parts)))
+                )
+                for row, parts in rows.items()
+            }
+
+        ratings = Ratings()
+        for layer in layers:
+            ratings.add(layer.ratings)
+        means = {row: dict(pd.DataFrame([each.means[row] for each in layers]).mean()) for row in layers[0].means}
+        with_others, with_reference = [each.with_others for each in layers], [each.with_reference for each in layers]
+        return cls(means, summed(with_others), summed(with_reference), ratings, layers[0].unit)
 
 
 class EvaluationBuilder:

@@ -1,0 +1,52 @@
+"""Labels that come as a row for each answer: in a long table, or in a file for each clustering."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from consensus_dask.core.words import listed
+from consensus_dask.errors import InputError
+from consensus_dask.io import files
+from consensus_dask.io.tables import Matrix, TableSource, read_matrix
+
+MAX_CELLS = 2**31  # items × members, of which each takes a byte or two
+
+
+def pivot_answers(item: pd.Series[Any], expert: pd.Series[Any], label: pd.Series[Any]) -> pd.DataFrame:
+    """Return a row an item and a column an expert. Raise if an answer lacks either, or contradicts another."""
+    (row, items), (column, experts) = (pd.factorize(each.mask(each.astype(str) == "")) for each in (item, expert))
+    code, labels = pd.factorize(label)
+    for at in np.flatnonzero((code >= 0) & (np.minimum(row, column) < 0))[:1]:
+        raise InputError(f"row {at + 1:,} has a label, but no {item.name if row[at] < 0 else expert.name}")
+    if len(items) * len(experts) > MAX_CELLS:
+        raise InputError(f"{len(items):,} items × {len(experts):,} members are more than {MAX_CELLS:,} cells")
+    table, given = np.full((len(experts), len(items)), -1, np.min_scalar_type(-1 - len(labels))), code >= 0
+    table[column[given], row[given]] = code[given]
+    for at in np.flatnonzero(given & (table[column, row] != code))[:1]:
+        raise InputError(f"{expert.iloc[at]} gives the item {item.iloc[at]!r} several labels: keep one of those rows")
+    kind = pd.CategoricalDtype(pd.Index(labels.tolist(), dtype="object"))
+    members = {
+        name: pd.Categorical.from_codes(codes, dtype=kind) for name, codes in zip(experts.tolist(), table, strict=True)
+    }
+    return pd.DataFrame(members, pd.Index(items, name=item.name))
+
+
+def read_members(source: TableSource, urls: dict[str, str]) -> Matrix:
+    """Return the labels of a file for each member, joined by item. `urls` has the files by the members' names."""
+    answers = []
+    for name, url in urls.items():
+        values, ids, note, _ = read_matrix(replace(source, source=url, is_one_member=True))
+        if not isinstance(values, pd.DataFrame) or ids is None or values.shape[1] != 1:
+            raise InputError(f"{url} must have a column of items and one of groups; --id and --key name them. {note}")
+        label = values.iloc[:, 0].astype(object).to_numpy()
+        answers.append(pd.DataFrame({"item": ids.to_flat_index().astype(str), "member": name, "label": label}))
+    with files.blaming(source.source):
+        table = pivot_answers(*(column for _, column in pd.concat(answers, ignore_index=True).items()))
+        if len(urls) > 1 and (lone := table.columns[~table[table.count(axis=1) > 1].notna().any()].tolist()) == list(
+            urls
+        ):
+            raise InputError(f"no two of {listed(lone)} label the same item: do they name their items alike?")
+    note = f"Joined by item: {listed(list(urls))}. In {url}: {note}"
+    return Matrix(table.reset_index(drop=True), table.index, note, members_in="columns")

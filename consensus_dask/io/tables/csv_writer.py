@@ -1,0 +1,41 @@
+"""Writing CSV files, in which users' text stays text when a spreadsheet opens them."""
+
+import re
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+NEEDS_QUOTES = re.compile(r'[,"\r\n]')
+FORMULA = re.compile(r"^(?![-+]?\d+(\.\d+)?$)(?=[-+=@\t\r])")  # the start of text that a spreadsheet would run
+WRITTEN_ROWS = 2**16  # at a time, which bounds the memory of their cells
+ArrowColumn = Any  # Arrow's arrays have no types
+
+
+def write(table: pd.DataFrame) -> bytes:
+    """Return the table as the bytes of a CSV file, as pandas would write it, but several times as fast."""
+    content = [b",".join(map(_as_cell, table.columns)) + b"\n"]
+    for first in range(0, len(table), WRITTEN_ROWS):
+        columns = [_as_cells(column) for _, column in table.iloc[first : first + WRITTEN_ROWS].items()]
+        lines = pc.binary_join_element_wise(*columns, b",", null_handling="replace")
+        content += [pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), b"\n")[0].as_py(), b"\n"]
+    return b"".join(content)
+
+
+def _as_cells(column: pd.Series[Any]) -> ArrowColumn:
+    """Return a column's cells as bytes, with null for a missing value."""
+    if column.dtype.kind not in "iuf":
+        codes, distinct = pd.factorize(column)
+        return pa.array(list(map(_as_cell, distinct.tolist())), pa.binary()).take(pa.array(codes, mask=codes < 0))
+    cells = pa.array(column).cast(pa.string())
+    if column.dtype.kind == "f":  # a whole number keeps its point, so that the column is read back as floats
+        is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(cells, "-"))
+        cells = pc.binary_join_element_wise(cells, pc.if_else(is_whole, ".0", ""), "")
+    return cells.cast(pa.binary())
+
+
+def _as_cell(value: object) -> bytes:
+    """Return a value as a cell. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    text = FORMULA.sub("'", str(value))
+    return ('"' + text.replace('"', '""') + '"' if NEEDS_QUOTES.search(text) else text).encode(errors="replace")
