@@ -75,6 +75,11 @@ def test_the_page_on_objects_runs():
     assert [each["category_id"] for each in names["result"].annotations] == ["cat"]
 
 
+def test_the_page_on_mask_files_runs():
+    exec(blocks("docs/masks.md", "python"), names := {})
+    assert list(names["result"].layers) == ["liver", "tumour"]
+
+
 def test_the_page_on_clusterings_runs():
     exec(blocks("docs/combining.md", "python"), names := {})
     assert all(set(names[model].labels_) == {0, 1} for model in ("best", "own", "paper"))

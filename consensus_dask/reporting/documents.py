@@ -11,7 +11,7 @@ import pandas as pd
 from consensus_dask.core.words import count, counted
 from consensus_dask.errors import InputError
 from consensus_dask.io.exports.listing import ExportList
-from consensus_dask.io.tables import encode_table
+from consensus_dask.io.exports.tables import encode_table
 from consensus_dask.options.formats import EXPORTED_TABLES, TABLE_FORMAT_OF, ZARR_MASKS, suffix_of
 from consensus_dask.options.methods import FUSE_METHODS
 from consensus_dask.segmentation.legend import colour_name

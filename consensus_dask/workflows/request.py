@@ -110,7 +110,7 @@ def decide_from_names(request: FuseRequest, start: Start, images: Sequence[Image
     if options.kind == "objects" and not all(are_shapes):
         raise InputError("the kind 'objects' is for files of shapes, and these are masks: give segments or classes")
     if options.kind != "objects" and (request.inputs.blank or (request.inputs.rename and any(are_shapes))):
-        raise InputError("for files of shapes, --blank and --rename need the kind 'objects'; masks take only --rename")
+        raise InputError("--blank, and --rename on files of shapes, apply to the kind 'objects'")
     if options.kind == "segments" and request.inputs.rename:
         raise InputError("--rename applies to classes, and segments have none")
     _check_same(request, start, options)

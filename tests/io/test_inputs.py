@@ -106,7 +106,7 @@ def test_an_expert_who_saw_nothing_is_not_scored(tmp_path):
 def test_volumes_are_turned_to_one_grid_or_refused(tmp_path):
     volume, affine = np.random.default_rng(0).integers(3, size=(4, 5, 6)).astype(np.uint8), np.diag([0.5, 0.5, 3, 1])
     first = nibabel.Nifti1Image(volume, affine)
-    nudged, shifted = (nibabel.Nifti1Image(volume, affine + shift * np.eye(4, k=3)) for shift in (1e-4, 0.5))
+    nudged, shifted = (nibabel.Nifti1Image(volume, affine + shift * np.eye(4, k=3)) for shift in (1e-4, 0.25))
     turned = first.as_reoriented(np.array([[1, -1], [0, 1], [2, -1]]))
     for path, image in {"good/a": first, "good/b": nudged, "good/c": turned, "bad/a": first, "bad/b": shifted}.items():
         (tmp_path / "in" / path).parent.mkdir(parents=True, exist_ok=True)

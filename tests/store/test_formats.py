@@ -42,6 +42,15 @@ def test_format_2_holds_the_tables_and_the_soft_labels():
     assert results["a"].soft_labels[:, 0, 2] == pytest.approx([0, 1 / 3, 2 / 3])
 
 
+def test_format_2_holds_named_classes_that_overlap():
+    results = cd.open_results(STORES / "format-2-layers.zarr")
+    layers = {name: mask.tolist() for name, mask in results["x"].layers.items()}
+    assert layers == {"liver": [[1, 1, 1, 0]], "tumour": [[0, 1, 0, 0]]} and results["x"].labels.tolist() == [
+        [1, 2, 1, 0]
+    ]
+    assert results["x"].soft_labels[1:, 0, 1].tolist() == [1, 1] and results.objects["class"].tolist() == [*layers]
+
+
 def test_format_2_holds_objects(tmp_path):
     results = cd.open_results(STORES / "format-2-objects.zarr")
     assert results.objects[["class", "form", "votes", "kept", "size"]].to_numpy().tolist() == [

@@ -48,6 +48,10 @@ class Level(NamedTuple):
     wild: re.Pattern[str]
     near: re.Pattern[str]
 
+    @property
+    def has_choices(self) -> bool:
+        return bool(ONE_CHARACTER.search(self.text))
+
 
 def folded(name: str) -> str:
     """Return a name in a form for comparing, which ignores letter case and how an accent is encoded."""
@@ -130,7 +134,7 @@ def _walk(found: Match, levels: list[Level], on_near_match: Callable[[str], obje
                 found._replace(url=f"{found.url}/{name}", folders=(*found.folders, name)), levels, on_near_match
             )
         return
-    fits = _fitting(names, level.literal) or (_fitting(names, level.wild) if level.wild != level.literal else {})
+    fits = _fitting(names, level.literal) or (_fitting(names, level.wild) if level.has_choices else {})
     if on_near_match and len(fits) < len(names):
         _report_near_matches(found.url, names, fits, levels, on_near_match)
     is_wild_folder = len(levels) > 1 and not level.wild.groups and ("*" in level.text or level.text not in fits)
@@ -172,11 +176,12 @@ def _report_near_matches(
     level, stems = levels[0], {folded(name).partition(".")[0] for name in fits}
     wanted = INPUT_SUFFIXES.get(suffix_of(levels[-1].text))
     for name in names:
-        if name in fits or folded(name).partition(".")[0] in stems or (level.wild != level.literal and fits):
+        if name in fits or folded(name).partition(".")[0] in stems or (level.has_choices and fits):
             continue
         sorts = {INPUT_SUFFIXES.get(suffix_of(each.strip())) for each in (name, name.rpartition(".")[0])} - {None}
         if len(levels) > 1:
-            is_near: object = not fits and not sorts and level.near.match(name) and files.children(f"{folder}/{name}")
+            is_misspelled = not fits and not sorts and level.near.match(name) and files.children(f"{folder}/{name}")
+            is_near: object = is_misspelled or (not fits and sorts and levels[-1].wild.fullmatch(name))
         elif sorts:
             is_near = (wanted in sorts or not wanted) and level.near.match(name.rpartition(".")[0])
         else:

@@ -134,7 +134,7 @@ def _check_is_mask(mask: Mask, source: str) -> None:
     if n_shades := len(find_shades(mask.array if is_plain else in_colours(mask).array)):
         raise InputError(
             f"{source} looks like a smoothed mask: {n_shades:,} of its greys or colours occur only as specks at edges, "
-            "as antialiasing, resizing or JPEG leaves them. Threshold it, or save it with hard edges."
+            "as antialiasing, resizing or JPEG leaves them. Threshold it, or paint it with a hard brush."
         )
 
 

@@ -13,6 +13,8 @@ from consensus_dask.core.types import Array
 MIN_CONTRAST = 32
 # Fewer may be slivers of real objects. Drawing at twice the size and halving leaves three shades.
 MIN_SHADES, MIN_SPECKS = 3, 16
+MAX_MEAN_RUN = 8  # pixels. A shade runs along a level edge, but a value with longer runs on average has an inside.
+WHITE = 255
 MIN_PAINT = 16  # of 255. A fainter opacity is the fringe of a soft brush, however wide it is.
 
 
@@ -34,9 +36,16 @@ def find_shades(labels: Array) -> Array:
     if np.count_nonzero(is_speck) < MIN_SPECKS:
         return pixels[:0]
     number, values = renumber(of_run.astype(np.int64))
-    is_shade = 2 * group_sums(number, is_speck) >= np.bincount(number)
+    n_runs = np.bincount(number)
+    is_shade = (2 * group_sums(number, is_speck) >= n_runs) & (group_sums(number, length) <= MAX_MEAN_RUN * n_runs)
     are_edges = 2 * length[is_shade[number]].sum() < pixels.size  # unlike pure noise
-    shades: Array = values[is_shade & are_edges & (is_shade.sum() >= max(MIN_SHADES, len(values) / 2))]
+    if not are_edges or is_shade.sum() < max(MIN_SHADES, len(values) / 2):
+        return pixels[:0]
+    # Regions that are numbered one by one may be slivers too, but their numbers seldom lie between their neighbours'.
+    rises = of_run[1:] > of_run[:-1]
+    is_between = (rises[1:] == rises[:-1])[is_speck[1:-1]]
+    are_numbered = len(values) > 0.9 * np.ptp(values) and values.max() != WHITE and is_between.mean() < 2 / 3
+    shades: Array = values[is_shade & (not are_numbered)]
     return shades
 
 

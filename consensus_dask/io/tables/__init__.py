@@ -1,22 +1,22 @@
 """The formats that hold a row an item: labels or features. Each is one file, and one row of `TABLE_FORMATS`.
 
-A format's file has `read(source)`, which returns a `Matrix`. One that exports are written in also has `write(table)`.
+A format's file has `read(source)`, which returns a `Matrix`.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from consensus_dask.core.types import LazyOrArray, Shape, is_sparse
+from consensus_dask.core.types import LazyOrArray, is_sparse
 from consensus_dask.core.words import listed
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
-from consensus_dask.options.formats import TABLE_FORMAT_OF, Format, suffix_of
+from consensus_dask.options.formats import TABLE_FORMAT_OF, suffix_of
 
 
 @dataclass(frozen=True)
@@ -53,21 +53,6 @@ class Matrix(NamedTuple):
     members_in: str | None = None
 
 
-class TableFormat(Protocol):
-    """The functions of a module that handles one file format for tables. Only formats for export have `write`."""
-
-    def read(self, source: TableSource) -> Matrix:
-        """Return the table that `source` selects from a file of this format."""
-
-    def write(self, table: pd.DataFrame) -> bytes:
-        """Return the bytes of a file of this format that holds the table."""
-
-
-def _load_format(row: Format) -> TableFormat:
-    """Import and return the module that handles a table format, given the format's `row` of `TABLE_FORMATS`."""
-    return cast(TableFormat, import_module(f"{__name__}.{row.module}"))
-
-
 def read_matrix(source: TableSource) -> Matrix:
     """Return the table of labels or features that `source` selects, read by the format of its file's suffix.
 
@@ -79,9 +64,8 @@ def read_matrix(source: TableSource) -> Matrix:
         raise InputError(f"{url} is in no format that tables are read from: {', '.join(TABLE_FORMAT_OF)}")
     if suffix not in TABLE_FORMAT_OF:
         suffix = ".zarr" if {"zarr.json", ".zarray", ".zgroup"} & {*files.children(url)} else ".parquet"
-    reader = _load_format(TABLE_FORMAT_OF[suffix])
     with files.reading(url):
-        matrix = reader.read(source)
+        matrix: Matrix = import_module(f"{__name__}.{TABLE_FORMAT_OF[suffix].module}").read(source)
         if (source.exclude or source.id_column or source.long) and not isinstance(matrix.values, pd.DataFrame):
             raise InputError("its columns have no names, so --exclude, --id and --long have nothing to pick")
         if len(matrix.values.shape) != 2 or not all(matrix.values.shape):
@@ -93,11 +77,6 @@ def describe_roles(columns_by_role: Mapping[str, Iterable[object]]) -> str:
     """Return a sentence for each role that names its columns, such as "Ids: 'cell'. Members: 'a', 'b'."."""
     named = {role: [f"'{name}'" for name in names] for role, names in columns_by_role.items()}
     return " ".join(f"{role}: {listed(names)}." for role, names in named.items())
-
-
-def encode_table(table: pd.DataFrame, suffix: str) -> bytes:
-    """Return the bytes of a file that holds `table`, index first, in the format of a `suffix` such as ".csv"."""
-    return _load_format(TABLE_FORMAT_OF[suffix]).write(table.reset_index(allow_duplicates=True))
 
 
 def only_array(source: TableSource, array: LazyOrArray) -> Matrix:
@@ -121,26 +100,12 @@ def pick_array(source: TableSource, arrays: Mapping[str, object]) -> Matrix:
     return Matrix(arrays[chosen[0]], None, f"It is the array {chosen[0]!r}.")
 
 
-@dataclass(frozen=True)
 class ArrayOnDisk:
-    """A lazy array that opens its file anew for each slice that is read, so that it can be pickled for a worker.
+    """A lazy array that opens its file anew for each slice that is read, so that it can be pickled for a worker."""
 
-    `open` returns a context manager that yields the underlying array.
-    """
-
-    open: Callable[[], AbstractContextManager[LazyOrArray]]
-    shape: Shape
-    dtype: np.dtype
-    ndim: int = 2
-
-    @classmethod
-    def opened_by(cls, open_array: Callable[[], AbstractContextManager[LazyOrArray]]) -> ArrayOnDisk:
-        """Return a lazy array that reads through `open_array`, a function whose context manager yields the array.
-
-        It is called once here, to learn the shape and the type.
-        """
+    def __init__(self, open_array: Callable[[], AbstractContextManager[LazyOrArray]]) -> None:
         with open_array() as array:
-            return cls(open_array, tuple(array.shape), array.dtype)
+            self.open, self.shape, self.dtype, self.ndim = open_array, tuple(array.shape), array.dtype, 2
 
     def __getitem__(self, region: slice | tuple[slice, ...]) -> LazyOrArray:
         with self.open() as array:

@@ -33,7 +33,7 @@ def read(source: TableSource) -> Matrix:
         if len(key) == 1 and (path := paths.get(key[0].removeprefix("obsm/").removeprefix("layers/"))):
             note = f"It is the array {path!r}."
             if root[path].attrs.get("encoding-type") in ("array", "csr_matrix"):  # these can be read row by row
-                return Matrix(ArrayOnDisk.opened_by(partial(_open_rows, source.source, path)), obs.index, note)
+                return Matrix(ArrayOnDisk(partial(_open_rows, source.source, path)), obs.index, note)
             return Matrix(read_element(root[path]), obs.index, note)
     if source.features:
         raise InputError(f"--key must name one of its arrays: {listed(list(paths))}")

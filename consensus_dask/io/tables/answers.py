@@ -1,7 +1,9 @@
 """Labels that come as a row for each answer: in a long table, or in a file for each clustering."""
 
+import logging
 from dataclasses import replace
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -12,11 +14,15 @@ from consensus_dask.io import files
 from consensus_dask.io.tables import Matrix, TableSource, read_matrix
 
 MAX_CELLS = 2**31  # items × members, of which each takes a byte or two
+log = logging.getLogger(__name__)
 
 
 def pivot_answers(item: pd.Series[Any], expert: pd.Series[Any], label: pd.Series[Any]) -> pd.DataFrame:
     """Return a row an item and a column an expert. Raise if an answer lacks either, or contradicts another."""
     (row, items), (column, experts) = (pd.factorize(each.mask(each.astype(str) == "")) for each in (item, expert))
+    # As in a manifest, a name is the same whatever its case.
+    same, _ = pd.factorize(np.array([normalize("NFKC", str(name)).casefold() for name in experts], object))
+    column, experts = np.append(same, -1)[column], experts[np.unique(same, return_index=True)[1]]
     code, labels = pd.factorize(label)
     for at in np.flatnonzero((code >= 0) & (np.minimum(row, column) < 0))[:1]:
         raise InputError(f"row {at + 1:,} has a label, but no {item.name if row[at] < 0 else expert.name}")
@@ -41,7 +47,12 @@ def read_members(source: TableSource, urls: dict[str, str]) -> Matrix:
         if not isinstance(values, pd.DataFrame) or ids is None or values.shape[1] != 1:
             raise InputError(f"{url} must have a column of items and one of groups; --id and --key name them. {note}")
         label = values.iloc[:, 0].astype(object).to_numpy()
-        answers.append(pd.DataFrame({"item": ids.to_flat_index().astype(str), "member": name, "label": label}))
+        rows = pd.DataFrame({"item": ids.to_flat_index().astype(str), "member": name, "label": label}).drop_duplicates()
+        if 0 < (in_doubt := rows["item"].duplicated(keep=False)).mean() < 0.5:  # more, and it is no clustering
+            items = listed(rows["item"][in_doubt].unique().tolist(), 3)
+            log.warning("%s puts some items in several groups, so it has no vote on them: %s", url, items)
+            rows.loc[in_doubt, "label"] = None
+        answers.append(rows)
     with files.blaming(source.source):
         table = pivot_answers(*(column for _, column in pd.concat(answers, ignore_index=True).items()))
         if len(urls) > 1 and (lone := table.columns[~table[table.count(axis=1) > 1].notna().any()].tolist()) == list(

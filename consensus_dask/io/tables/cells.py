@@ -26,40 +26,32 @@ MISWRITTEN = re.compile(r"\([\d.,]+\)|[\d.,]+-|#[A-Z/0]+[!?]")  # an accountant'
 
 
 def as_labels(column: pd.Series[Any], delimiter: str) -> pd.Categorical:
-    """Return a column of text as labels. Only a column of decimals, such as 7.0, is read as numbers.
+    """Return a column of text as labels. Only decimals among numbers, such as 7.0, are read as numbers.
 
-    A cell that can't be meant raises InputError: a miswritten or rounded number, or one word among many numbers.
+    A cell that can't be meant raises InputError: a miswritten or rounded number, a unit, or a lone word among numbers.
     """
     codes, distinct = pd.factorize(column)
-    texts = [normalize("NFKC", text).replace("−", "-") for text in distinct.tolist()]
+    texts, sizes = [normalize("NFKC", text).replace("−", "-") for text in distinct.tolist()], np.bincount(codes)
     # Where commas don't end cells, 5,1 may be a decimal or a name. Names recur, and measurements hardly do.
-    is_decimal = delimiter == ";" or len(texts) > max(len(column) / 2, MIN_ROWS / 2) or "-1,0" in texts
-    numbers = {
-        text: text.replace(".", "").replace(",", ".") if is_decimal and re.match(DECIMAL_COMMA, text) else text
-        for text in texts
-    }
-    sizes = dict(zip(texts, np.bincount(codes).tolist(), strict=True))
-    words = {text: size for text, size in sizes.items() if text not in MISSING and not re.match(NUMBER, numbers[text])}
-    n_filled = sum(size for text, size in sizes.items() if text not in MISSING)
-    are_rare = n_filled >= MIN_ROWS and sum(words.values()) <= MAX_STRAY_SHARE * n_filled
-    labels = list[object]()
+    if delimiter == ";" or len(texts) > max(len(column), MIN_ROWS) / 2 or "-1,0" in texts:
+        texts = [text.replace(".", "").replace(",", ".") if re.match(DECIMAL_COMMA, text) else text for text in texts]
+    is_filled = np.array([text not in MISSING for text in texts], bool)
+    is_word = is_filled & np.array([not re.match(NUMBER, text) for text in texts], bool)
+    n_filled, n_words, labels = sizes[is_filled].sum(), sizes[is_word].sum(), list[object]()
+    are_stray = n_filled >= MIN_ROWS and n_words <= MAX_STRAY_SHARE * n_filled
     for code, text in enumerate(texts):
-        number = Decimal(numbers[text]) if DECIMAL.fullmatch(numbers[text]) and not words else None
-        is_rounded = number is not None and int(number.as_tuple().exponent) > 0
-        if is_rounded or MISWRITTEN.fullmatch(text) or (are_rare and words.get(text) == 1):
-            raise bad_cell(column, int((codes == code).argmax()), "correct or empty that cell")
-        labels.append(None if text in MISSING else text if number is None else _exactly(number))
+        number = Decimal(text) if DECIMAL.fullmatch(text) and not n_words else None
+        is_lone = is_word[code] and sizes[code] == 1 and (are_stray or (code == 0 and n_words == 1 < n_filled - 1))
+        if is_lone or MISWRITTEN.fullmatch(text) or (number and int(number.as_tuple().exponent) > 0):
+            raise _bad_cell(column, codes == code, "correct or empty that cell, or remove a row of units")
+        exact = text if number is None else int(number) if number == int(number) else float(number)
+        labels.append(exact if is_filled[code] else None)
     merged, categories = pd.factorize(np.array(labels, object))
     return pd.Categorical.from_codes(merged[codes], pd.Index(categories, dtype="object"))
 
 
-def _exactly(number: Decimal) -> int | float:
-    """Return a whole number as an integer, of any size."""
-    return int(number) if number == int(number) else float(number)
-
-
-def as_features(text: pd.DataFrame, delimiter: str) -> tuple[Floats, Bools]:
-    """Return a frame of text as numbers, and which of its columns hold only words. Any other word raises InputError."""
+def as_features(text: pd.DataFrame, delimiter: str, may_drop: bool) -> tuple[Floats, Bools]:
+    """Return a frame of text as numbers, and which columns to keep: if it `may_drop` any, not those of only words."""
     cells = pa.chunked_array([pa.array(column, pa.string()) for _, column in text.items()], pa.string())
     is_word = np.zeros(len(cells), bool)
     try:
@@ -77,13 +69,12 @@ def as_features(text: pd.DataFrame, delimiter: str) -> tuple[Floats, Bools]:
         numbers = pc.utf8_ltrim(pc.if_else(is_number, cells, None), "+").cast(pa.float64())
     is_word = is_word.reshape(text.shape[::-1]).T
     for at in np.flatnonzero(is_word.any(axis=0)).tolist():
-        if text.iloc[:, at].str.match(r"(?i)\W*\d|(true|false)$").any():
-            raise bad_cell(
-                text.iloc[:, at], int(is_word[:, at].argmax()), "features are numbers. --exclude leaves it out"
-            )
-    return numbers.to_numpy().reshape(text.shape[::-1]).T, is_word.any(axis=0)
+        if not may_drop or text.iloc[:, at].str.match(r"(?i)\W*\d|(true|false)$").any():
+            raise _bad_cell(text.iloc[:, at], is_word[:, at], "features are numbers. --exclude leaves it out")
+    return numbers.to_numpy().reshape(text.shape[::-1]).T, ~is_word.any(axis=0)
 
 
-def bad_cell(column: pd.Series[Any], position: int, advice: str) -> InputError:
-    """Return the error for the cell at a position of a column."""
-    return InputError(f"the column {column.name!r} holds {column.iloc[position]!r} in row {position + 1:,}: {advice}")
+def _bad_cell(column: pd.Series[Any], is_bad: Bools, advice: str) -> InputError:
+    """Return the error for a column's first cell that is bad."""
+    row = int(is_bad.argmax())
+    return InputError(f"the column {column.name!r} holds {column.iloc[row]!r} in row {row + 1:,}: {advice}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from consensus_dask.ensemble.table import conventions
 from consensus_dask.errors import InputError
 from consensus_dask.io.tables import Matrix, TableSource, describe_roles
 from consensus_dask.io.tables.answers import pivot_answers
-from consensus_dask.io.tables.cells import as_features, as_labels, bad_cell
+from consensus_dask.io.tables.cells import as_features, as_labels
 
 
 def matrix_from_frame(
@@ -22,8 +21,8 @@ def matrix_from_frame(
 
     The columns that are `partitions` only say in which part of a folder a row lay.
     """
-    head = frame.iloc[: conventions.MAX_ROWS_INSPECTED]
-    head = head[~_is_blank(head)]
+    filled = frame[(frame != "").any(axis=1)] if delimiter and (frame.iloc[:, :1] == "").any(axis=None) else frame
+    head = filled.iloc[: conventions.MAX_ROWS_INSPECTED]
     given = matching_columns(frame, [source.id_column] if source.id_column else [])[:1]
     excluded, chosen = matching_columns(frame, source.exclude), matching_columns(frame, source.key)
     if source.long or not (source.features or source.key or source.is_one_member):
@@ -34,8 +33,8 @@ def matrix_from_frame(
     id_columns = given + conventions.find_id_columns(head, source.features, True, by_name + given)
     if source.is_one_member and not id_columns and frame.shape[1] > 1:
         id_columns = given = [0]
-    if id_columns and delimiter and (frame.iloc[:, id_columns[0]] == "").any():
-        frame = frame[~_is_blank(frame)].reset_index(drop=True)  # without ids, an empty row is an item in its place
+    if id_columns and filled is not frame:  # without ids, an empty row is an item that keeps its place
+        frame = filled.reset_index(drop=True)
     ids = conventions.split_off_ids(frame, id_columns, *given)[1]
 
     unwanted = {*id_columns, *excluded}
@@ -50,32 +49,12 @@ def matrix_from_frame(
         values, is_kept = _features(values, delimiter, may_drop=not source.key)
         used = np.compress(is_kept, used).tolist()
     elif delimiter:
-        values = _labels(values, delimiter)
+        labels = [as_labels(column, delimiter) for _, column in values.items()]
+        values = pd.DataFrame(dict(enumerate(labels))).set_axis(values.columns, axis=1)
     neither = np.delete(frame.columns, [*used, *id_columns])
     id_names = frame.columns[id_columns] if id_columns or ids is None else ["the index"]
     roles = {"Ids": id_names, "Features" if source.features else "Members": values.columns, "Neither": neither}
     return Matrix(values, ids, describe_roles(roles))
-
-
-def _is_blank(frame: pd.DataFrame) -> np.ndarray:
-    """Tell which rows are empty, looking at each column only while some row may still be."""
-    is_blank = np.ones(len(frame), bool)
-    for _, column in frame.items():
-        if not is_blank.any():
-            break
-        is_blank &= (column.isna() | (column.astype(str) == "")).to_numpy(bool)
-    return is_blank
-
-
-def _labels(text: pd.DataFrame, delimiter: str) -> pd.DataFrame:
-    """Return a frame of text as labels. Raise if its first row is one of units, with words above all the numbers."""
-    labels = pd.DataFrame({at: as_labels(column, delimiter) for at, (_, column) in enumerate(text.items())})
-    top = labels.iloc[:20, :50].astype(object)
-    is_word = np.isnan(conventions.as_floats(top.to_numpy().ravel())).reshape(top.shape) & top.notna().to_numpy()
-    is_numeric = ~is_word[1:].any(axis=0) & top.iloc[1:].notna().any().to_numpy()
-    if len(top) > 2 and is_numeric.any() and is_word[0, is_numeric].all():
-        raise bad_cell(text.iloc[:, int(is_numeric.argmax())], 0, "remove that row, if it holds units")
-    return labels.set_axis(text.columns, axis=1)
 
 
 def _features(frame: pd.DataFrame, delimiter: str | None, may_drop: bool) -> tuple[pd.DataFrame, np.ndarray]:
@@ -83,10 +62,7 @@ def _features(frame: pd.DataFrame, delimiter: str | None, may_drop: bool) -> tup
     is_text, values = np.array([dtype.kind not in "biuf" for dtype in frame.dtypes], bool), np.empty(frame.shape)
     values[:, ~is_text] = frame.iloc[:, ~is_text].to_numpy(float, na_value=np.nan)
     text, is_kept = frame if delimiter else frame.iloc[:, is_text].astype(str), ~is_text
-    values[:, is_text], has_words = as_features(text, delimiter or ",")
-    if has_words.any() and not (may_drop and has_words.sum() < len(is_kept)):
-        raise bad_cell(text.iloc[:, int(has_words.argmax())], 0, "features are numbers. --exclude leaves it out")
-    is_kept[is_text] = ~has_words
+    values[:, is_text], is_kept[is_text] = as_features(text, delimiter or ",", may_drop)
     return pd.DataFrame(values[:, is_kept], columns=frame.columns[is_kept], copy=False), is_kept
 
 
@@ -96,10 +72,8 @@ def _from_long(frame: pd.DataFrame, positions: list[int], delimiter: str | None)
         raise InputError(f"--long names three columns, as ITEM,EXPERT,LABEL, and not {len(positions)}")
     item, expert, label = (frame.iloc[:, at] for at in positions)
     values = pivot_answers(item, expert, pd.Series(as_labels(label, delimiter)) if delimiter else label)
-    roles: dict[str, Any] = dict(
-        zip(("Ids", "Members' names", "Labels"), frame.columns[positions].to_numpy()[:, None], strict=True)
-    )
-    note = f"It has a row for each answer. {describe_roles(roles | {'Neither': np.delete(frame.columns, positions)})}"
+    roles = {"Ids": [item.name], "Members' names": [expert.name], "Labels": [label.name]}
+    note = f"It has a row for each answer. {describe_roles({**roles, 'Neither': np.delete(frame.columns, positions)})}"
     return Matrix(values.reset_index(drop=True), values.index, note, members_in="columns")
 
 

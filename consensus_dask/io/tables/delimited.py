@@ -16,7 +16,6 @@ from consensus_dask.io import files
 from consensus_dask.io.tables import Matrix, TableSource
 from consensus_dask.io.tables.cells import MISSING
 from consensus_dask.io.tables.columns import matrix_from_frame
-from consensus_dask.io.tables.csv_writer import write as write
 
 DELIMITERS = "\t;,|"  # of those that fit equally well, the first
 HEAD_LINES, HEAD_COLUMNS = 200, 50  # from which the layout is found
@@ -67,11 +66,8 @@ def _best_delimiter(head: list[str], delimiters: str) -> tuple[str, int]:
     lines = [line for line in unquoted.split("\n") if line and not line.startswith("#")]
     fits = Counter((each, line.count(each) + 1) for line in lines for each in delimiters)
     # Any wrong delimiter gives one cell a line, so that counts for less.
-    return max(
-        fits,
-        key=lambda fit: (fits[fit] / (1 if fit[1] > 1 else 3), -delimiters.index(fit[0]), fit[1]),
-        default=(",", 1),
-    )
+    scores = {fit: (n / (1 if fit[1] > 1 else 3), -delimiters.index(fit[0]), fit[1]) for fit, n in fits.items()}
+    return max(scores, key=scores.__getitem__, default=(",", 1))
 
 
 def _find_headings(
@@ -99,8 +95,6 @@ def _find_headings(
         if len(row) != width:
             raise InputError(f"line {line} has {len(row)} cells, but most lines have {width}")
         if header is None and (header := is_header_at(at, must_be_sure)) is None:
-            raise InputError(
-                f"its first row, {' '.join(row[:6])}, could be headings or data: give --header or --no-header"
-            )
+            raise InputError(f"its first row, {row[:4]}, could be headings or data: give --header or --no-header")
         return (row, line) if header else (None, rows[at - 1][1] if at else 0)
     raise InputError("it holds no table")

@@ -15,7 +15,7 @@ from consensus_dask.io.urls import is_remote
 def read(source: TableSource) -> Matrix:
     """Return the array in the NPY file that `source` names. A local one is read lazily, and a remote one at once."""
     if not is_remote(source.source):
-        return only_array(source, ArrayOnDisk.opened_by(partial(_memory_mapped, source.source)))
+        return only_array(source, ArrayOnDisk(partial(_memory_mapped, source.source)))
     with files.opened(source.source) as stream:
         return only_array(source, np.load(stream, allow_pickle=False))
 

@@ -2,7 +2,6 @@
 
 import re
 
-import pandas as pd
 import pyarrow.dataset
 
 from consensus_dask.errors import InputError
@@ -29,8 +28,3 @@ def read(source: TableSource) -> Matrix:
     partitions = {name for key in keys for name in re.findall(r"/([^/=]+)=[^/]*(?=/)", key)}
     # Beside a missing label, integers would otherwise become floats, which can't tell large ones apart.
     return matrix_from_frame(source, parts.to_table().to_pandas(integer_object_nulls=True), partitions=partitions)
-
-
-def write(table: pd.DataFrame) -> bytes:
-    """Return the table, without its index, as the bytes of a Parquet file."""
-    return table.to_parquet(index=False)

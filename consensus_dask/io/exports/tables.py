@@ -1,4 +1,4 @@
-"""Writing CSV files, in which users' text stays text when a spreadsheet opens them."""
+"""Writing tables as Parquet, or as CSV in which users' text stays text when a spreadsheet opens it."""
 
 import re
 from typing import Any
@@ -13,7 +13,13 @@ WRITTEN_ROWS = 2**16  # at a time, which bounds the memory of their cells
 ArrowColumn = Any  # Arrow's arrays have no types
 
 
-def write(table: pd.DataFrame) -> bytes:
+def encode_table(table: pd.DataFrame, suffix: str) -> bytes:
+    """Return the bytes of a file that holds `table`, index first, in the format of ".csv" or ".parquet"."""
+    table = table.reset_index(allow_duplicates=True)
+    return table.to_parquet(index=False) if suffix == ".parquet" else _as_csv(table)
+
+
+def _as_csv(table: pd.DataFrame) -> bytes:
     """Return the table as the bytes of a CSV file, as pandas would write it, but several times as fast."""
     content = [b",".join(map(_as_cell, table.columns)) + b"\n"]
     for first in range(0, len(table), WRITTEN_ROWS):
