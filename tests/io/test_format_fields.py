@@ -107,7 +107,7 @@ TIFF = {
         compressed(50001, imagecodecs.webp_encode, RGB[LARGE], level=50, lossless=False),
         "WebP",
     ),
-    "Compression lossless JPEG 2000": (compressed(34712, imagecodecs.jpeg2k_encode, reversible=True), LOSSLESS),
+    "Compression lossless JPEG 2000": (compressed(34712, imagecodecs.jpeg2k_encode, reversible=True), "2000"),
     "Compression lossy JPEG 2000": (compressed(34712, imagecodecs.jpeg2k_encode, level=30, reversible=False), "2000"),
     "Compression reversible JPEG 2000 cut short": (
         compressed(34712, imagecodecs.jpeg2k_encode, LARGE, level=50, reversible=True),

@@ -13,12 +13,11 @@ BLACK = FIRST_COLOUR  # the label of opaque black on a transparent ground
 
 def labels_from_colours(pixels: Array) -> Array:
     """Return a label for each pixel of grey and alpha, RGB or RGBA. A colour has the same label in every file."""
+    is_narrow = pixels.itemsize == 1 or pixels.shape[-1] == 2  # a grey is its level, at any depth
     if pixels.shape[-1] == 2:
         pixels = pixels[..., [0, 0, 0, 1]]
     is_transparent = ~is_painted(pixels[..., 3]) if pixels.shape[-1] == 4 else np.False_
-    red, green, blue = np.moveaxis(
-        pixels[..., :3] if pixels.itemsize == 1 else _narrowed(pixels, is_transparent), -1, 0
-    )
+    red, green, blue = np.moveaxis(pixels[..., :3] if is_narrow else _narrowed(pixels, is_transparent), -1, 0)
     is_grey = (red == green) & (green == blue)
     if is_transparent.any():
         is_grey &= red > 0  # black on a transparent ground is a label

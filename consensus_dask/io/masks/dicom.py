@@ -38,8 +38,10 @@ Dataset = Any  # pydicom's datasets have their attributes only at run time
 def read(url: str) -> list[Mask]:
     """Return the segments on the slices from the first that the file holds to the last. Any between are background."""
     dataset = _open(url)
-    if dataset.get("LossyImageCompression") == "01" and dataset.file_meta.TransferSyntaxUID.is_compressed:
-        raise InputError("its LossyImageCompression is 01, and lossy files blur labels")
+    # LossyImageCompression alone may speak of the scan.
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if dataset.get("LossyImageCompression") == "01" and "JPEG" in syntax.name and " Lossless" not in syntax.name:
+        raise InputError(f"its LossyImageCompression is 01, by {syntax.name}, and lossy files blur labels")
     _state_slice_spacing(dataset)
     image, segments = _highdicom().seg.Segmentation.from_dataset(dataset, copy=False), list(_segments(dataset))
     if (geometry := image.get_volume_geometry()) is None:
@@ -110,13 +112,16 @@ def _code(item: Dataset, path: list[str]) -> str:
 
 def _state_slice_spacing(dataset: Dataset) -> None:
     """Take the slices' thickness for their spacing if none is stated, since the file may skip every other slice."""
-    shared = dataset.SharedFunctionalGroupsSequence[0]
-    measures = (shared.get("PixelMeasuresSequence") or [None])[0]
-    positions = np.array(list(map(_position, dataset.get("PerFrameFunctionalGroupsSequence", []))), float)
-    if measures and measures.get("SliceThickness") and not measures.get("SpacingBetweenSlices") and len(positions):
-        steps = np.linalg.norm(positions - positions[0], axis=1) / float(measures.SliceThickness)
-        if np.allclose(steps, np.rint(steps), atol=0.01):
-            measures.SpacingBetweenSlices = measures.SliceThickness
+    frames = dataset.get("PerFrameFunctionalGroupsSequence", [])
+    positions = np.array(list(map(_position, frames)), float).reshape(-1, 3)
+    distances = np.linalg.norm(positions - positions[:1], axis=1)
+    for group in (*dataset.SharedFunctionalGroupsSequence, *frames):
+        for measures in group.get("PixelMeasuresSequence", ()):
+            if measures.get("SliceThickness") and not measures.get("SpacingBetweenSlices"):
+                steps = distances / float(measures.SliceThickness)
+                if np.allclose(steps, np.rint(steps), atol=0.01):
+                    measures.SpacingBetweenSlices = measures.SliceThickness
+            dataset.SharedFunctionalGroupsSequence[0].setdefault("PixelMeasuresSequence", [measures])
 
 
 def _position(frame: Dataset) -> tuple[float, ...]:

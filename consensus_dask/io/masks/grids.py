@@ -20,6 +20,7 @@ UNITS = {
     "decimeter": (100.0, "dm", ()),
     "meter": (1e3, "m", ()),
     "kilometer": (1e6, "km", ()),
+    "foot": (304.8, "ft", ("feet",)),
     "inch": (25.4, "in", ("inche",)),
 }
 MILLIMETRES_IN = {unit: row[0] for unit, row in UNITS.items()}
@@ -28,6 +29,8 @@ MILLIMETRES_IN = {unit: row[0] for unit, row in UNITS.items()}
 def unit_named(text: object) -> str | None:
     """Return the unit of length that a symbol or a word stands for, or None if it is none, as "pixel" is."""
     word = str(text).strip().lower().removesuffix("s").replace("metre", "meter")
+    if text in ("Mm", "Pm"):  # megametres and petametres
+        return None
     return next((unit for unit, (_, symbol, others) in UNITS.items() if word in (unit, symbol, *others)), None)
 
 

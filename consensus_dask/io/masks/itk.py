@@ -41,7 +41,7 @@ def write(output: Output) -> bytes:
     itk, affine = _simple_itk(), FLIP_WORLD @ output.grid.as_affine(output.labels.ndim)
     input_types = [mask.array.dtype for mask in read(output.like)] if output.like else []
     voxels = output.labels_as(*input_types, *WHOLE_TYPES)
-    if affine[2, :2].any():  # a slice that is not axial needs a third axis
+    if affine[2, [0, 1, 3]].any():  # a slice that has a place needs a third axis
         voxels = np.atleast_3d(voxels)
     image, ndim = itk.GetImageFromArray(voxels.T, isVector=False), voxels.ndim
     spacing = np.linalg.norm(affine[:ndim, :ndim], axis=0)

@@ -3,12 +3,15 @@
 import gzip
 import math
 from io import BufferedIOBase, BytesIO
+from typing import cast
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 from defusedxml.ElementTree import fromstring
 from nibabel import Nifti1Image, Nifti2Header, Nifti2Image
+from nibabel.arrayproxy import ArrayProxy
 from nibabel.nifti1 import Nifti1Extension
+from nibabel.spatialimages import HeaderDataError
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from consensus_dask.errors import InputError
@@ -29,9 +32,11 @@ def read(url: str) -> list[Mask]:
         raise InputError(
             f"its dim is {image.shape}, with several values a voxel: save one label map, or a file a class"
         )
-    voxels = np.asarray(image.dataobj).reshape(image.shape[:3], order="F")
+    is_rgb = bool(image.get_data_dtype().names)  # to which no scaling applies
+    voxels = np.asarray(cast(ArrayProxy, image.dataobj).get_unscaled() if is_rgb else image.dataobj)
+    voxels = voxels.reshape(image.shape[:3], order="F")
     stream.read(1)  # gzip checks its sum only at the end
-    if voxels.dtype.names:
+    if is_rgb:
         voxels = labels_from_colours(structured_to_unstructured(voxels))
     elif voxels.dtype.kind == "c":
         raise InputError("its datatype is complex, but labels are whole numbers")
@@ -111,7 +116,14 @@ def _open(url: str) -> tuple[Nifti1Image, BufferedIOBase]:
     stream = gzip.GzipFile(fileobj=BytesIO(content)) if is_packed else BytesIO(content)
     is_version_2 = Nifti2Header.may_contain_header(stream.read(Nifti2Header.sizeof_hdr))
     stream.seek(0)
-    image = (Nifti2Image if is_version_2 else Nifti1Image).from_stream(stream)
+    image_class = Nifti2Image if is_version_2 else Nifti1Image
+    if image_class.header_class.from_fileobj(stream, check=False)["magic"].item().startswith(b"ni"):
+        raise InputError("its magic is that of a header whose voxels lie in another file: save it as one .nii")
+    stream.seek(0)
+    try:
+        image = image_class.from_stream(stream)
+    except HeaderDataError as error:
+        raise InputError(f"its header can't be used: {str(error).replace('data code', 'datatype')}") from None
     check_size(image.shape)
     check_promise(math.prod(map(int, image.shape)) * image.get_data_dtype().itemsize, content, is_packed)
     return image, stream

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import re
 from collections.abc import Iterable
 from io import BytesIO
 from typing import Any
@@ -25,6 +26,7 @@ SIGNS = {
 }
 SPATIAL_KINDS = ("domain", "space", "time", "none", "???")
 COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color")
+FIELD_NAME = re.compile(r"^[^:]+: ")  # which has no case, unlike the name of a key
 Header = dict[str, Any]
 
 
@@ -34,6 +36,8 @@ def read(url: str) -> list[Mask]:
     header = _read_header(stream := BytesIO(content))
     if "data file" in header or "datafile" in header:
         raise InputError("its voxels lie in another file (data file): save it as one .nrrd")
+    if header["type"] == "block":
+        raise InputError("its type is block, which is no number")
     check_size(header["sizes"])
     if header["encoding"] not in ("bzip2", "bz2"):  # which can shrink anything
         check_promise(math.prod(header["sizes"].tolist()), content, header["encoding"] in ("gzip", "gz"))
@@ -63,20 +67,15 @@ def read_segments(url: str) -> tuple[Segment, ...]:
 
 def _read_header(lines: Iterable[bytes]) -> Header:
     """Parse the lines before the voxels. Left to itself, pynrrd would drop the letters of a name that are not ASCII."""
-    return dict(nrrd.read_header(line.decode(errors="replace") for line in lines))
+    texts = (line.decode(errors="replace") for line in lines)
+    return dict(nrrd.read_header(FIELD_NAME.sub(lambda name: name[0].lower(), text) for text in texts))
 
 
 def _grid(header: Header, spatial: list[int]) -> Grid:
     """Return the grid of the `spatial` axes: by their directions, or else by their spacings, which give no place."""
     if "space directions" not in header:
-        if "spacings" not in header:
-            return Grid()
-        units, origins = header.get("units", [""] * 16), np.nan_to_num(header.get("axis mins", np.zeros(16)))
-        axes = tuple(
-            Axis(float(np.nan_to_num(header["spacings"][at], nan=1)), unit_named(units[at]), float(origins[at]))
-            for at in spatial
-        )
-        return Grid(None, axes, has_origin="axis mins" in header)
+        is_stated = not header.keys().isdisjoint(("spacings", "axis mins"))
+        return Grid(None, tuple(_axis(header, at) for at in spatial if is_stated), has_origin="axis mins" in header)
     directions, affine = header["space directions"][spatial].T, np.eye(4)
     if len(directions) > 3:
         raise InputError("its space has an axis of time: save one time point")
@@ -94,11 +93,26 @@ def _grid(header: Header, spatial: list[int]) -> Grid:
     )
 
 
+def _axis(header: Header, at: int) -> Axis:
+    """Return an axis of a file without directions. Its ends are the centres of nodes, or the outer faces of cells."""
+    low, high, spacing = (
+        float(header[name][at]) if name in header else np.nan for name in ("axis mins", "axis maxs", "spacings")
+    )
+    centres = header.get("centerings") or header.get("centers", "").split()
+    is_cell = not centres or centres[at] != "node"
+    if np.isnan(spacing):
+        spacing = float(np.nan_to_num((high - low) / max(header["sizes"][at] - (not is_cell), 1), nan=1))
+    unit = unit_named(header["units"][at]) if "units" in header else None
+    return Axis(spacing, unit, float(np.nan_to_num(low + is_cell * spacing / 2)))
+
+
 def write(output: Output) -> bytes:
     """Return a file that keeps the input's type and geometry, in millimetres, and lists the classes that have names."""
     holds_layers = MASK_FORMAT_OF[output.suffix].holds_layers
     output = output._replace(layers=output.layers if holds_layers else ())
     types = [*(mask.array.dtype for mask in (read(output.like) if output.like else ())), *WHOLE_TYPES]
+    if output.like and output.grid.affine is None:  # ITK takes a file that states no space to be in its own
+        output = output._replace(grid=Grid(FLIP_WORLD @ output.grid.as_affine(output.labels.ndim)))
     whole = np.stack(output.layers) if output.layers else output.labels[None]
     voxels, affine = (
         output._replace(labels=whole).labels_as(*types),

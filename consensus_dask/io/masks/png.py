@@ -6,7 +6,7 @@ from io import BytesIO
 
 import numpy as np
 from PIL import ExifTags, Image
-from PIL.PngImagePlugin import PngImageFile, PngInfo
+from PIL.PngImagePlugin import PngImageFile, putchunk
 
 from consensus_dask.core.types import Array
 from consensus_dask.errors import InputError
@@ -17,6 +17,8 @@ from consensus_dask.io.masks.grids import MILLIMETRES_IN, Axis, Grid
 from consensus_dask.io.masks.placement import upright
 
 BIT_DEPTH, COLOUR_TYPE = 24, 25  # where every PNG has those fields
+HEADER_END = 33
+MAX_METRES = 0.01  # a larger pixel in sCAL is from ITK, which writes its spacing there whatever the unit
 GREY, INDEXED = 0, 3  # colour types
 METRES, PIXELS = 1, 0  # the unit of the chunk sCAL, and of the chunk oFFs
 
@@ -77,30 +79,41 @@ def _grid(chunks: dict[bytes, memoryview]) -> Grid:
         raise InputError("it has an offset on a printed page (oFFs), which can't be placed: save it without")
     scale = bytes(chunks.get(b"sCAL", b""))
     sizes = [float(size) for size in scale[1:].split(b"\0")][::-1] if scale and scale[0] == METRES else [1.0, 1.0]
-    unit = None if sizes == [1, 1] else "meter"  # ITK writes 1 where it knows no size
+    unit = "meter" if max(sizes) < MAX_METRES else None
     axes = tuple(Axis(size, unit, size * offset) for size, offset in zip(sizes, (top, left), strict=True))
-    return Grid(None, axes, has_origin=bool(left or top)) if unit or left or top else Grid()
+    return Grid(None, axes, has_origin=bool(left or top)) if sizes != [1, 1] or left or top else Grid()
 
 
 def write(output: Output) -> bytes:
     """Return a PNG that keeps the input's colours or palette, its 16 bits and its resolution."""
     if output.labels.ndim != 2:
         raise InputError("it is a volume, which PNG can't hold: choose another --format")
-    like = PngImageFile(BytesIO(files.read(output.like))) if output.like else None
+    content = files.read(output.like) if output.like else b""
+    like = PngImageFile(BytesIO(content)) if content else None
     is_transparent = like is not None and like.mode == "RGBA" and like.getchannel("A").histogram()[0] > 0
     pixels = colours_from_labels(output, is_transparent)
     if pixels is None:
         pixels = output.labels_as(np.uint16 if like and like.mode == "I;16" else np.uint8, np.uint16)
-    image, kept = Image.fromarray(pixels), ["dpi"]
+    image, stream, transparency = Image.fromarray(pixels), BytesIO(), None
     palette = (like.getpalette() or []) if like and like.mode == "P" and output.are_indices else []
-    if image.mode == "L" and 3 * int(pixels.max()) < len(palette):
+    if like and image.mode == "L" and 3 * int(pixels.max()) < len(palette):
         image.putpalette(palette)
-        kept.append("transparency")
-    stream, chunks = BytesIO(), PngInfo()
-    height, width = (
-        abs(axis.scale) * MILLIMETRES_IN.get(str(axis.unit), 0) / 1000 for axis in output.grid.last_axes(2)
-    )
-    if height and width:
-        chunks.add(b"sCAL", bytes([METRES]) + f"{width:.9g}\0{height:.9g}".encode())
-    image.save(stream, "PNG", pnginfo=chunks, **{key: like.info[key] for key in kept if like and key in like.info})
-    return stream.getvalue()
+        transparency = like.info.get("transparency")
+    image.save(stream, "PNG", transparency=transparency)
+    with_header = BytesIO()
+    with_header.write(stream.getvalue()[:HEADER_END])
+    for name, data in _geometry_chunks(output.grid, _chunks(content)).items():  # which Pillow would not save
+        putchunk(with_header, name, data)
+    return with_header.getvalue() + stream.getvalue()[HEADER_END:]
+
+
+def _geometry_chunks(grid: Grid, like: dict[bytes, memoryview]) -> dict[bytes, bytes]:
+    """Return the chunks that give the pixel size and the offset, and any others of that sort that the input has."""
+    chunks = {name: bytes(data) for name, data in like.items() if name in (b"pHYs", b"sCAL")}
+    axes = grid.last_axes(2)[::-1]
+    metres = [abs(axis.scale) * MILLIMETRES_IN.get(str(axis.unit), 0) / 1000 for axis in axes]
+    if min(metres) > 0 and max(metres) < MAX_METRES:
+        chunks[b"sCAL"] = bytes([METRES]) + "{:.9g}\0{:.9g}".format(*metres).encode()
+    if b"oFFs" in like:
+        chunks[b"oFFs"] = struct.pack(">iiB", *(round(axis.origin / axis.scale) for axis in axes), PIXELS)
+    return chunks

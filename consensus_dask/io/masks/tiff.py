@@ -1,5 +1,6 @@
 """TIFF: images and stacks, with the pixel size that ImageJ or OME gives them."""
 
+from fractions import Fraction
 from io import BytesIO
 from typing import Any
 
@@ -16,7 +17,6 @@ from consensus_dask.io.masks.grids import MILLIMETRES_IN, UNITS, Axis, Grid, uni
 from consensus_dask.io.masks.placement import upright
 
 READABLE = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB, PHOTOMETRIC.PALETTE, PHOTOMETRIC.MASK)
-WAVELET_OFFSET = 13  # of the byte that is 1 for the reversible transform, within JPEG 2000's marker COD
 MIN_INVERTED_BORDER = 0.9  # a mask with this share of its border marked is more likely inverted than so large
 
 
@@ -30,14 +30,21 @@ def read(url: str) -> list[Mask]:
             _check_lossless(each.keyframe, content)
         _check_are_labels(tiff, first)
         check_size((len(series), *first.shape))
-        pixels = np.stack([each.asarray() for each in series]) if len(series) > 1 else first.asarray()
+        every_page = tiff.pages if tiff.is_imagej else (each for one in series for each in one.pages)
+        pages = [each.aspage() for each in every_page if each]
+        # tifffile takes ImageJ's pages to lie end to end, which they don't once another program has saved them.
+        if len(series) > 1 or (tiff.is_imagej and len(pages) * page.size == first.size):
+            pixels = np.stack([each.asarray() for each in pages]).reshape(
+                (len(series),) * (len(series) > 1) + first.shape
+            )
+        else:
+            pixels = first.asarray()
         pixels = _labels_from_samples(pixels, first) if "S" in first.axes else pixels
         if page.photometric == PHOTOMETRIC.MINISWHITE and not tiff.is_imagej:
             _check_not_inverted(pixels)
-        orientations = {
-            each.aspage().tags.valueof("Orientation") or 1 for one in series for each in filter(None, one.pages[:2])
-        }
-        if len(orientations) > 1:
+        if len({np.asarray(each.colormap).tobytes() for each in pages}) > 1:
+            raise InputError("its pages differ in their ColorMap")
+        if len(orientations := {each.tags.valueof("Orientation") or 1 for each in pages}) > 1:
             raise InputError("its pages differ in their Orientation")
         labels, grid = upright(
             pixels * np.uint8(255) if pixels.dtype == bool else pixels, _grid(tiff), min(orientations)
@@ -57,6 +64,8 @@ def has_palette(url: str) -> bool:
 def _only_stack(tiff: TiffFile) -> list[TiffPageSeries]:
     """Return the file's one series, or its pages if each is a series of one shape. Thumbnails don't count."""
     series = [each for each in tiff.series if not each.keyframe.is_reduced] or list(tiff.series)
+    if any(each.keyframe.is_mask for each in series[1:]):
+        raise InputError("one of its pages is a transparency mask (NewSubfileType): save the labels alone")
     is_stack = not tiff.is_ome and all(each.ndim == 2 and each.shape == series[0].shape for each in series)
     if len(series) > 1 and not is_stack:
         raise InputError(f"it holds {len(series)} series, and a mask is one: save the one that is meant alone")
@@ -69,16 +78,11 @@ def _only_stack(tiff: TiffFile) -> list[TiffPageSeries]:
 
 
 def _check_lossless(page: TiffPage, content: bytes) -> None:
-    """Refuse a compression that changes pixels. WebP and JPEG 2000 say in their data whether they do."""
-    name, head = COMPRESSION(page.compression).name, content[page.dataoffsets[0] :][: min(page.databytecounts[0], 1024)]
-    if "WEBP" in name:
-        is_lossy = b"VP8L" not in head
-    elif "2000" in name:
-        is_lossy = head[head.find(b"\xff\x52") :][WAVELET_OFFSET : WAVELET_OFFSET + 1] != b"\1"
-    else:
-        is_lossy = "JPEG" in name or "JXR" in name
-    if is_lossy:
-        raise InputError(f"its Compression is {name}, and lossy files blur labels: save it with LZW or Deflate")
+    """Refuse a compression that changes pixels. Of those that may, only WebP says in its data whether it did."""
+    name = COMPRESSION(page.compression).name
+    is_lossy_webp = "WEBP" in name and b"VP8L" not in content[page.dataoffsets[0] : page.dataoffsets[0] + 64]
+    if is_lossy_webp or any(codec in name for codec in ("JPEG", "JP2000", "JXR", "LERC")):
+        raise InputError(f"its Compression is {name}, which may be lossy and blur labels: save it with LZW or Deflate")
 
 
 def _check_are_labels(tiff: TiffFile, series: TiffPageSeries) -> None:
@@ -143,18 +147,18 @@ def _grid(tiff: TiffFile) -> Grid:
     )
     across, down = page.resolution
     if any(key.startswith("PhysicalSize") for key in ome):
-        axes = [_ome_axis(ome, name) for name in "ZYX"]
-    elif "unit" in imagej:
+        axes = [_ome_axis(ome, name) for name in "ZYX" if name != "Z" or "T" not in tiff.series[0].axes]
+    elif imagej.keys() & {"unit", "xorigin", "yorigin", "zorigin"}:
         sizes = {"z": imagej.get("spacing", 1), "y": 1 / (down or 1), "x": 1 / (across or 1)}
         axes = [
             Axis(
                 float(size),
-                unit_named(imagej.get(f"{name}unit", imagej["unit"])),
+                unit_named(imagej.get(f"{name}unit", imagej.get("unit"))),
                 -float(size * imagej.get(f"{name}origin", 0)),
             )
             for name, size in sizes.items()
         ]
-        if unit_named(imagej["unit"]) == "inch":  # ImageJ takes that over from a print
+        if unit_named(imagej.get("unit")) == "inch":  # ImageJ takes that over from a print
             axes = []
     else:
         places = [page.tags.valueof(name, (0, 1)) for name in ("YPosition", "XPosition")]
@@ -169,12 +173,16 @@ def _ome_axis(pixels: dict[str, Any], name: str) -> Axis:
     """Return one axis of OME's element Pixels. The origin is the first plane's, if that is in a unit of length."""
     if f"PhysicalSize{name}" not in pixels:
         return Axis()
-    symbol, plane = pixels.get(f"PhysicalSize{name}Unit", "um"), pixels.get("Plane", {})
+    symbol, planes = pixels.get(f"PhysicalSize{name}Unit", "um"), pixels.get("Plane") or {}
     if (unit := unit_named(symbol)) is None and symbol not in ("pixel", "reference frame"):
         raise InputError(f"its PhysicalSize{name}Unit is {symbol!r}, which is not among {', '.join(UNITS)}")
-    plane = plane[0] if isinstance(plane, list) else plane or {}
+    planes = sorted(planes, key=lambda each: each.get("TheZ", 0)) if isinstance(planes, list) else [planes]
+    plane, scale = planes[0], float(pixels[f"PhysicalSize{name}"])
     factor = MILLIMETRES_IN.get(str(unit_named(plane.get(f"Position{name}Unit"))), 0) / MILLIMETRES_IN.get(str(unit), 1)
-    return Axis(float(pixels[f"PhysicalSize{name}"]), unit, plane.get(f"Position{name}", 0) * factor)
+    places = np.array([each.get(f"Position{name}", 0) * factor for each in planes])
+    if name == "Z" and np.ptp(places) and abs(abs(places - places[0]) / scale - np.arange(len(places))).max() > 0.5:
+        raise InputError("its planes' PositionZ are not PhysicalSizeZ apart")
+    return Axis(scale, unit, float(places[0]))
 
 
 def write(output: Output) -> bytes:
@@ -201,6 +209,10 @@ def write(output: Output) -> bytes:
             settings["resolution"] = 1 / axes["X"].scale, 1 / axes["Y"].scale
     elif sizes := _ome_sizes(axes, len(pixels) if "Z" in axes else 1):
         settings |= {"ome": True, "metadata": sizes | {"axes": names}}
+    elif output.like and output.grid.has_origin:
+        offsets = zip((286, 287), (axes["X"], axes["Y"]), settings["resolution"], strict=True)  # XPosition, YPosition
+        fractions = {tag: Fraction(axis.origin / dots).limit_denominator(10**6) for tag, axis, dots in offsets}
+        settings["extratags"] = [(tag, "2I", 1, each.as_integer_ratio()) for tag, each in fractions.items() if each > 0]
     stream = BytesIO()
     tifffile.imwrite(stream, pixels, compression="zlib", **settings)
     return stream.getvalue()
