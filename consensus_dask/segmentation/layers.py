@@ -20,7 +20,9 @@ class JointRows:
     """The distinct combinations of some images' values (`rows`), with their `sizes` and the way back to pixels."""
 
     def __init__(self, images: Sequence[Array], source: str = "a layer") -> None:
-        self._runs: Runs = find_runs([np.asarray(image) for image in images], [source] * len(images))
+        arrays = [np.asarray(image) for image in images]
+        self._is_turned = np.isfortran(arrays[0])  # as NIfTI's arrays are. Their runs are found fastest as they lie.
+        self._runs: Runs = find_runs([each.T if self._is_turned else each for each in arrays], [source] * len(arrays))
         self._row_of_run, self.rows = distinct_rows(self._runs.values)
         self.sizes: Floats = group_sums(self._row_of_run, self._runs.length.astype(float))
 
@@ -28,7 +30,8 @@ class JointRows:
         """Return the image that has a value for each row. Whole numbers get the narrowest type."""
         if by_row.dtype.kind in "iu" and by_row.min() >= 0:
             by_row = by_row.astype(np.min_scalar_type(by_row.max()))
-        return self._runs.paint(by_row[self._row_of_run])
+        image = self._runs.paint(by_row[self._row_of_run])
+        return image.T if self._is_turned else image
 
 
 def add_class(layers: list[Array], is_inside: Array, value: int) -> int:

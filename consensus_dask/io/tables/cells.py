@@ -52,7 +52,8 @@ def as_labels(column: pd.Series[Any], delimiter: str) -> pd.Categorical:
 
 def as_features(text: pd.DataFrame, delimiter: str, may_drop: bool) -> tuple[Floats, Bools]:
     """Return a frame of text as numbers, and which columns to keep: if it `may_drop` any, not those of only words."""
-    cells = pa.chunked_array([pa.array(column, pa.string()) for _, column in text.items()], pa.string())
+    columns = (pa.chunked_array(pa.array(column.array, pa.string())) for _, column in text.items())
+    cells = pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string())
     is_word = np.zeros(len(cells), bool)
     try:
         numbers = cells.cast(pa.float64())
