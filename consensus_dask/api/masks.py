@@ -14,7 +14,6 @@ from consensus_dask.options.quorum import Quorum
 from consensus_dask.segmentation.fuse import fuse_masks
 from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.segmentation.image import Masks, MasksLike
-from consensus_dask.segmentation.layered import masks_of_named_classes
 
 MIN_PICTURE_SIDE = 5  # an array that is no longer than its channels along some axis is a toy, not a picture
 
@@ -95,6 +94,8 @@ def fuse(
         masks if isinstance(masks, Mapping) else dict(enumerate(masks)) if isinstance(masks, list | tuple) else {}
     )
     if any(isinstance(mask, Mapping) for mask in by_expert.values()):
+        from consensus_dask.api.named_masks import masks_of_named_classes  # it loads the readers of files
+
         given, options = masks_of_named_classes(by_expert, options)
     else:
         given = Masks.from_input(masks, superpixels)

@@ -45,7 +45,16 @@ def _table_source(path: str, options: dict[str, Any], *, has_features: bool) -> 
     from consensus_dask.io.urls import absolute
 
     key, exclude, id_column, header = (options[name] for name in ("key", "exclude", "id_column", "header"))
-    return TableSource(absolute(path), has_features, key, exclude, id_column, header, options.get("long"))
+    return TableSource(
+        absolute(path),
+        has_features,
+        key,
+        exclude,
+        id_column,
+        header,
+        options.get("long"),
+        options.get("features_in", "columns"),
+    )
 
 
 @click.command()
@@ -119,9 +128,7 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
     chosen = {name: given[name] for name in parameters if given[name] is not None}
     estimator = PivotKMeans(k, **chosen) if k and method == "pivot" else ConsensusClustering(k, **chosen)
     source, store = _table_source(features, given, has_features=True), store_at(given["out"])
-    clustered = workflow.cluster(
-        source, store, estimator, method, given["features_in"], given["overwrite"], given["worker_options"]
-    )
+    clustered = workflow.cluster(source, store, estimator, method, given["overwrite"], given["worker_options"])
     display.clustering(clustered, given["out"], time.monotonic() - started)
 
 

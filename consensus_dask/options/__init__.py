@@ -58,7 +58,8 @@ class Options:
 
     `distinct_1_and_255` and `foreground` are found in a corpus, not given: see `model.binary_masks`. So are the
     `class_values`, as NAME=VALUE, of the classes that have names, and whether palettes are read `by_colour`.
-    `class_renames` repeats the input's rules OLD=NEW for those names.
+    `class_renames` repeats the input's rules OLD=NEW for those names, and `numbers_differ` says that the files
+    don't all give a class its value.
     """
 
     kind: str | None = None
@@ -73,6 +74,7 @@ class Options:
     radius: float | None = None
     class_values: tuple[str, ...] = ()
     class_renames: tuple[str, ...] = ()
+    numbers_differ: bool = False
     palette: str | None = None
     by_colour: bool = False
 

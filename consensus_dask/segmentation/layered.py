@@ -1,16 +1,13 @@
 """Fusing classes that overlap: each layer alone, and then one result with the counts of all layers summed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from consensus_dask.core.grouping import safe_divide
 from consensus_dask.core.types import Array, Floats, Ints
-from consensus_dask.errors import InputError
 from consensus_dask.model.atoms import NO_VOTE
 from consensus_dask.model.classes import normalise_confusion
 from consensus_dask.model.pairs import PairCounts
@@ -18,31 +15,10 @@ from consensus_dask.options import Options
 from consensus_dask.segmentation.classes import fuse_classes
 from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.segmentation.image import Masks
-from consensus_dask.segmentation.layers import JointRows, add_class, flatten
+from consensus_dask.segmentation.layers import JointRows, flatten
 from consensus_dask.segmentation.scores.experts import COUNTED_SCORES, Counts
 from consensus_dask.segmentation.scores.objects import Objects
 from consensus_dask.segmentation.soft_labels import VotePatterns
-
-
-def masks_of_named_classes(by_expert: Mapping[Any, Any], options: Options) -> tuple[Masks, Options]:
-    """Check and wrap masks that a user gave as {class: binary array}. Classes get values from 1, in order of name."""
-    if options.kind == "segments" or options.background != 0 or options.ignore is not None:
-        raise InputError("a mask for each class implies the kind 'classes', with no value to ignore or for background")
-    if not all(isinstance(mask, Mapping) for mask in by_expert.values()):
-        raise InputError("if one expert's mask is a mapping of classes, each expert's must be")
-    binary = {(expert, name): array for expert, mask in by_expert.items() for name, array in mask.items()}
-    checked = Masks.from_input(dict(islice(binary.items(), 1))).arrays[0]
-    names = sorted({str(name) for _, name in binary})
-    own_layers = {expert: [np.zeros(checked.shape, np.uint8)] for expert in by_expert}
-    for (expert, name), array in binary.items():
-        pixels, source = np.asarray(array), f"the class {name!r} of {expert!r}"
-        if pixels.shape != checked.shape or np.count_nonzero(JointRows([pixels], source).rows) > 1:
-            raise InputError(f"{source} must be a binary array of shape {checked.shape}, as the first is")
-        add_class(own_layers[expert], pixels != 0, names.index(str(name)) + 1)
-    masks = Masks.from_input({expert: flatten(layers) for expert, layers in own_layers.items()})
-    class_values = tuple(f"{name}={value}" for value, name in enumerate(names, 1))
-    options = replace(options.of_kind("classes"), class_values=class_values, distinct_1_and_255=True)
-    return masks.with_layers(list(own_layers.values()), None), options
 
 
 def fuse_layers(masks: Masks, options: Options) -> Fusion:

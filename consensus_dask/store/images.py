@@ -176,6 +176,7 @@ def save_fusion(
         photo=image.photo,
         correction=image.correction,
         class_files=list(image.class_files),
+        correction_names=image.correction_names,
         stamp=stamp,
         recipe=recipe,
         files=checksums,
@@ -207,6 +208,7 @@ def save_failure(store: Store, image: Image, cause: str) -> FailedRecord:
         photo=image.photo,
         correction=image.correction,
         class_files=list(image.class_files),
+        correction_names=image.correction_names,
         error=cause,
         earlier=last_result(read_record(store, image.name)),
     )

@@ -37,6 +37,7 @@ FOUND_OPTIONS = (
     "foreground",
     "class_values",
     "class_renames",
+    "numbers_differ",
     "by_colour",
 )  # the keys of those that are found in the masks, and not given
 Settings = dict[str, str | bool | int | float | list[str] | None]
@@ -126,6 +127,7 @@ class ImageInputs(Struct, kw_only=True):
     photo: str | None
     correction: str | None = None
     class_files: list[ClassFile] = []
+    correction_names: tuple[str, ...] = ()
 
     @property
     def image(self) -> Image:
@@ -138,6 +140,7 @@ class ImageInputs(Struct, kw_only=True):
             self.photo,
             correction=self.correction,
             class_files=tuple(self.class_files),
+            correction_names=self.correction_names,
         )
 
 

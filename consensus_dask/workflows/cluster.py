@@ -24,21 +24,19 @@ def cluster(
     store: Store,
     estimator: EnsembleEstimator,
     method: str,
-    features_in: str,
     overwrite: bool,
     worker_options: WorkerOptions | None,
 ) -> Clustered:
     """Fit an estimator on a sample of a file's rows, label all rows with it, and write the result to the store.
 
-    `method` is the name under which the estimator is recorded: "consensus" or "pivot". With `features_in` "rows", the
-    items are the file's columns. `overwrite` replaces any earlier
+    `method` is the name under which the estimator is recorded: "consensus" or "pivot". `overwrite` replaces any earlier
     result, and `worker_options` says where the work runs. Return the consensus, and whether it was computed now or was
     already in the store.
     """
 
     def plan_for(matrix: Matrix) -> Plan:
         """Check that the table has at least k rows, and return the `Plan` that clusters it."""
-        matrix = _turned(matrix) if features_in == "rows" else matrix
+        matrix = _turned(matrix) if source.features_in == "rows" else matrix
         n_items, n_features = matrix.values.shape
         if estimator.n_clusters and estimator.n_clusters > n_items:
             raise InputError(f"-k is {estimator.n_clusters}, but it has only {n_items:,} rows")
@@ -54,7 +52,7 @@ def cluster(
     return cluster_into_store(
         source,
         store,
-        {"method": method, "features_in": features_in, **estimator.get_params()},
+        {"method": method, **estimator.get_params()},
         plan_for,
         overwrite,
         worker_options,

@@ -24,6 +24,7 @@ from consensus_dask.io import files
 from consensus_dask.io.corpus.gather import Gathered, gather
 from consensus_dask.io.corpus.images import Image, MaskFile
 from consensus_dask.io.corpus.patterns import folded
+from consensus_dask.io.corpus.read import may_overlap
 from consensus_dask.io.corpus.search import by_image, find_files, gather_classes, with_listed_images
 from consensus_dask.objects.evaluation import evaluate_readings
 from consensus_dask.objects.shapes import Form, class_key
@@ -64,6 +65,12 @@ def evaluate_store(
     references = _references(results, reference)
     inputs = [results.inputs[each.name] for each in references if each.name in results.inputs]
     needed = [store.url, *sample_of_files(inputs), *sample_of_files(references)]
+    flat = [mask.url for each in references if not each.class_files for mask in each.masks if not may_overlap(mask.url)]
+    if flat and isinstance(results, MaskResults) and results.scanned.has_overlaps:
+        message = (
+            "Classes overlap, which %s can't show, so what it hides counts as an error. {class} gives a file for each."
+        )
+        log.warning(message, flat[0])
     builder, failures = EvaluationBuilder(str(results.options["kind"]), results.pooled), {}
     is_large = worth_workers(inputs) and (isinstance(results, MaskResults) or len(results.records) > 1)
     with workers_for(worker_options, is_large, needed):

@@ -196,6 +196,7 @@ def _write_mask(corpus: StoredCorpus, is_chosen: bool, task: MaskTask) -> Export
     output = Output(image.name, labels, suffix, options.kind == "classes" and is_whole_mask, stored.grid())
     output = output._replace(are_indices=is_whole_mask and not options.by_colour)
     if is_whole_mask:
+        target = target._replace(class_values=options.class_values)
         legend = {
             value: Segment(value, name)
             for value, name in options.class_names.items()
@@ -217,7 +218,7 @@ def _write_mask(corpus: StoredCorpus, is_chosen: bool, task: MaskTask) -> Export
         raise InputError(f"it is too large for {suffix}: choose --format zarr")
     if row is None:  # its classes are read from any files of shapes among its inputs
         drawn = stored.unchanged_inputs() if any(map(holds_shapes, image.urls)) else image
-        return trace_consensus(np.asarray(labels), drawn, options)
+        return trace_consensus(list(map(np.asarray, stored.layers() or [labels])), drawn, options)
     inputs = [mask.url for mask in image.masks if suffix_of(mask.url) == suffix]
     output = output._replace(labels=np.asarray(labels), inputs=inputs)
     if (like := output.like) and not files.exists(like):

@@ -24,6 +24,7 @@ ELSEWHERE = "Choose another output, or replace its results with --overwrite."
 CHANGES = {
     **dict.fromkeys(("whites_apart", "foreground"), "New masks change how the values 1 and 255 are read"),
     "class_values": "There are new classes",
+    "numbers_differ": "The files number their classes in another way",
     "class_renames": "The classes are renamed",
     **dict.fromkeys(("by_colour", "palette"), "Palettes are read in another way"),
     "radius": "The radius has changed",

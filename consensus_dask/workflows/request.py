@@ -102,6 +102,9 @@ def decide_from_names(request: FuseRequest, start: Start, images: Sequence[Image
             options, reason = options.of_kind(str(stored.kind)), previous.reason
         found = {name: getattr(stored, name) for name in ("distinct_1_and_255", "foreground", "class_values")}
         options = replace(options, **found)
+    replaced = read_index(request.store) if start.overwrites and request.inputs.corrections else None
+    if replaced and replaced.header.source == request.inputs.source:  # the corrections were painted in its values
+        options = replace(options, class_values=replaced.header.fuse_options.class_values)
     if options.kind is None and any(are_shapes):
         kind, reason = (
             ("objects", "the files hold shapes") if all(are_shapes) else ("segments", "some files hold shapes")

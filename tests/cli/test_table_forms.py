@@ -137,3 +137,59 @@ def test_sparse_features_may_have_64_bit_indices():
     features.indices, features.indptr = features.indices.astype(np.int64), features.indptr.astype(np.int64)
     model = cd.PivotKMeans(3, n_members=10, random_state=0).fit(features)
     assert same_partition(model.labels_, TRUTH) and same_partition(model.predict(features), TRUTH)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("cell,sample,method,group\nc1,s1,x,ko\nc2,s1,x,ko\nc3,s2,x,wt\nc4,s2,x,wt\n", [0, 0, 1, 1]),
+        ("a,b\n1e+05,-1.\n100000,-1\n+2,3\n2,3\n", [0, 0, 1, 1]),
+        ("a,b,c\n0,0,0,\n0,0,0,\n1,1,1,\n1,1,1,\n", [0, 0, 1, 1]),
+        ("Results,\n,\nkmeans,ward\n0,0\n0,0\n1,1\n1,1\n", [0, 0, 1, 1]),
+        ("id,42,7\n5,0,0\n6,0,0\n8,1,1\n9,1,1\n", [0, 0, 1, 1]),
+        ("s9,,\ns1,0,0\ns2,0,0\ns3,1,1\n", [-1, 0, 0, 1]),
+        ("@Version:0.9.1\n@SampleID:s\n@@SEQUENCEID\tBINID\np\t1\nq\t1\nr\t2\ns\t2\n", [0, 0, 1, 1]),
+        ("HITId,WorkerId,Answer,Approve,Reject\np,a,x\nq,a,y\np,b,x\nq,b,y\n", [0, 1]),
+        ("a,p\n1,1e-05\n1,2e-07\n2,1e-05\n", "holds 1e-05"),
+        ("a,p\n1,.5\n1,.25\n2,.5\n", "holds 0.5"),
+        ("a\tp\n1\t0,51\n1\t0,25\n2\t0,51\n", "holds 0.51"),
+        ("a,b\n+1,+1\n+1,+1\n-1,-1\n", "--noise none"),
+        ("a,b\n7E+17,1\n1,1\n", "'7E+17' in row 1"),
+        ("id,a\np,1\nq,2\nTotal,3\nMean,2\n", "summary"),
+        ("INPUT:image,OUTPUT:result,ASSIGNMENT:worker_id,seconds\np,x,a,1\nq,y,a,1\np,x,b,1\nq,y,b,1\n", "--long"),
+    ],
+)
+def test_a_table_is_read_as_it_was_meant_or_refused(text, expected, tmp_path):
+    result, output = run(tmp_path, "a.csv", text=text)
+    assert expected in output if isinstance(expected, str) else result.labels.tolist() == expected, output
+
+
+def test_decimal_commas_make_no_ids_and_hide_no_totals(tmp_path):
+    text = "x;y\n1,5;2,5\n1,6;2,4\n7,1;2,6\n7,3;2,3\n"
+    assert "Features: 'x', 'y'" in run(tmp_path, "a.csv", "-k", 2, "--members", 2, text=text, command="cluster")[1]
+    text = "id;x\na;1,5\nb;3,5\nc;7,0\nTotal;12\n"
+    assert "summary" in run(tmp_path, "a.csv", text=text, command="cluster")[1]
+    assert "'1.250'" in run(tmp_path, "a.tsv", text="x\ty\n0,5\t1.250\n1\t2.500\n", command="cluster")[1]
+
+
+def test_files_are_joined_by_names_and_not_by_row_numbers(tmp_path):
+    (tmp_path / "a.csv").write_text(",contig,bin\n1,x,1\n2,y,1\n4,z,2\n5,w,2\n")
+    (tmp_path / "b.csv").write_text(",contig,bin\n1,x,1\n2,z,2\n4,y,1\n5,w,2\n")
+    (tmp_path / "c.csv").write_text(",0\nx-1,5\ny-1,5\nz-1,6\n")
+    result, output = run(tmp_path, "{expert}.csv")
+    assert result.items["label"][list("xyzw")].tolist() == [0, 0, 1, 1] and "any item of c" in output
+    (tmp_path / "c.csv").write_text("k0,unbinned\nk1,bin.1\nk2,bin.1\nk3,bin.2\n")
+    assert "--no-header" in run(tmp_path, "{expert}.csv")[1]
+
+
+def test_parts_may_differ_in_order_and_gaps_but_not_repeat_their_items(tmp_path):
+    for name in ("runs", "each"):
+        (tmp_path / name).mkdir()
+    pd.DataFrame({"a": [0, 0], "b": [None, None]}).to_parquet(tmp_path / "runs/0.parquet")
+    pd.DataFrame({"b": ["x", "x"], "a": [1, 1]}).to_parquet(tmp_path / "runs/1.parquet")
+    (tmp_path / "runs/README.txt").write_text("Two runs.")
+    assert run(tmp_path, "runs")[0].labels.tolist() == [0, 0, 1, 1]
+    for name in ("km", "gmm"):
+        pd.DataFrame({"id": list("pqr"), "cluster": [0, 0, 1]}).to_parquet(tmp_path / f"each/{name}.parquet")
+    assert "{expert}.parquet" in run(tmp_path, "each")[1]
+    assert run(tmp_path, "each/{expert}.parquet")[0].labels.tolist() == [0, 0, 1]

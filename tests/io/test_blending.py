@@ -71,9 +71,10 @@ def test_labels_that_are_small_thin_or_noisy_are_read(tmp_path):
     assert failures(tmp_path, kind="classes", method="vote") == {}
 
 
+@pytest.mark.parametrize("edit", ["antialiased", "soft brush"])
 @pytest.mark.parametrize("opacity", [255, 90])
-def test_a_blended_opacity_ends_where_it_is_half_as_strong(opacity, tmp_path):
-    alpha = np.asarray(Image.fromarray(np.uint8(opacity * (LARGE > 0))).reduce(4))
+def test_a_blended_opacity_ends_where_it_is_half_as_strong(opacity, edit, tmp_path):
+    alpha = np.asarray(EDITS[edit](Image.fromarray(np.uint8(opacity * (LARGE > 0)))))
     save(tmp_path / "a.png", np.dstack([0 * alpha + 255, 0 * alpha, 0 * alpha, alpha]))
     [mask] = read_mask_file(f"{tmp_path}/a.png")
     assert np.array_equal(mask.array, np.where(alpha >= opacity / 2, 0x1FF0000, 0))

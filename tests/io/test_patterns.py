@@ -78,3 +78,24 @@ def test_photographs_notes_and_exports_are_not_mentioned(tmp_path):
     command = "fuse", tmp_path / "{expert}/{image}_mask.png", tmp_path / "out.zarr"
     invoke(*command), invoke("export", tmp_path / "out.zarr", tmp_path / "fused")
     assert "nearly" not in invoke(*command).output
+
+
+@pytest.mark.parametrize(
+    ("pattern", "fitting", "other", "is_near"),
+    [
+        ("{expert}/{image}.png", "b/case.01.png", "b/case.02.tif", True),
+        ("rater_{expert}/{image}.png", "rater_a/x.png", "rater-c/x.png", True),
+        ("{expert}/{image}_v?.png", "a/1_v1.png", "a/2_v1.tif", True),
+        ("{expert}/{image}_v[12].png", "a/1_v1.png", "a/1_v3.png", False),
+        ("{image}/{expert}/mask.png", "1/a/mask.png", "3/mask.png", True),
+        ("{image}_{expert}.png", "1_a.png", "1.jpg", False),
+        ("{expert}/{image}_seg.png", "a/case_1_seg.png", "a/case_1_img.png", False),
+        ("{expert}/{image}_gt.png", "a/right_1_gt.png", "a/right_1.png", False),
+        ("*/scans [2024]/{image}.png", "x/scans [2024]/1.png", "y/scans 2/1.png", True),
+    ],
+)
+def test_near_matches_are_told_from_other_files(pattern, fitting, other, is_near, tmp_path):
+    write(tmp_path, fitting, other)
+    near = []
+    assert [match.url for match in matches(f"{tmp_path}/{pattern}", near.append)] == [f"{tmp_path}/{fitting}"]
+    assert bool(near) == is_near

@@ -1,5 +1,7 @@
 """Classes with names or colours, which may overlap, from the files to the tables and the export."""
 
+import json
+
 import nibabel
 import nrrd
 import numpy as np
@@ -281,3 +283,69 @@ def test_a_manifest_in_doubt_names_its_columns_or_rows(text, cause, tmp_path):
 def test_cellposes_pickle_is_not_loaded(tmp_path):
     np.save(tmp_path / "a_seg.npy", {"masks": MAP})
     assert "_cp_masks.png" in invoke("fuse", tmp_path / "{expert}_seg.npy", tmp_path / "out.zarr").output
+
+
+def test_an_edited_export_keeps_its_meaning_when_the_classes_are_numbered_anew(tmp_path):
+    for expert in "ab":
+        for name in ("cat", "dog"):
+            save(tmp_path / f"in/{expert}/x/{name}-like-0.png", (1 + (name == "dog") == MAP) * np.uint8(255))
+    pattern = "{expert}/{image}/{class}-*.png"
+    cd.export(fuse(tmp_path, pattern), tmp_path / "fused")
+    save(tmp_path / "fused/masks/x.png", edited := np.roll(MAP, 3, 0))
+    save(tmp_path / "in/a/x/ant-0.png", 0 * MAP)
+    settings = {"corrections": tmp_path / "fused", "rename": {"dog-like": "bee"}}
+    result = cd.fuse_corpus(tmp_path / "in" / pattern, tmp_path / "new.zarr", **settings)["x"]
+    assert result.names == {1: "ant", 2: "bee", 3: "cat-like"}
+    assert_same(result.layers, {"bee": edited == 2, "cat-like": edited == 1})
+
+
+def test_plain_numbers_are_refused_in_any_image_once_named_files_number_differently(tmp_path):
+    write_slicer(tmp_path / "in/a/x.seg.nrrd", {"liver": LIVER, "cyst": CYST})
+    write_slicer(tmp_path / "in/a/y.seg.nrrd", {"cyst": CYST, "liver": LIVER})
+    write_nifti(tmp_path / "in/a/z.nii", CYST + 2 * LIVER)
+    assert "does not name its classes" in fuse(tmp_path, "{expert}/{image}").failures["z"]
+
+
+def test_a_volume_that_has_lost_its_affine_is_not_laid_beside_the_others(tmp_path):
+    (tmp_path / "in").mkdir()
+    for expert, affine in {"a": nibabel.affines.from_matvec(np.diag([-1, -1, 1]), [0, 13, 0]), "b": np.eye(4)}.items():
+        nibabel.Nifti1Image(np.uint8(LIVER), affine.astype(float)).to_filename(tmp_path / f"in/{expert}.nii")
+    assert "lost its affine" in fuse(tmp_path, "{expert}.nii", kind="classes").failures["in"]
+
+
+def test_a_correction_in_the_experts_colours_gets_their_indices(tmp_path):
+    for image in "xy":
+        write_indexed(tmp_path / f"in/a/{image}.png", MAP, [BLACK, RED, GREEN])
+    write_indexed(tmp_path / "fixes/x.png", np.uint8([0, 2, 1])[MAP], [BLACK, GREEN, RED])
+    save(tmp_path / "fixes/y.png", np.uint8([BLACK, RED, GREEN])[MAP])
+    results = fuse(tmp_path, "{expert}/{image}.png", corrections=tmp_path / "fixes")
+    assert all(np.array_equal(results[image].labels, MAP) and results[image].corrected for image in "xy")
+
+
+def test_binary_masks_may_have_a_colour_for_each_expert_and_a_diagnosis(tmp_path):
+    (
+        write_indexed(tmp_path / "in/a.png", MAP > 0, [BLACK, RED]),
+        write_indexed(tmp_path / "in/b.png", MAP > 0, [BLACK, GREEN]),
+    )
+    (tmp_path / "in/list.csv").write_text("image,expert,path,class\nx,a,a.png,benign\nx,b,b.png,malignant\n")
+    assert fuse(tmp_path, "list.csv")["x"].dispute == 0
+
+
+def test_overlapping_classes_are_whole_as_shapes_and_may_be_added_to_an_export(tmp_path):
+    for name, radius in {"liver": 30, "tumour": 10}.items():
+        save(tmp_path / f"in/a/x/{name}.png", disc(radius))
+    results = fuse(tmp_path, pattern := "{expert}/{image}/{class}.png")
+    cd.export(results, tmp_path / "shapes", format="coco"), cd.export(results, tmp_path / "fused")
+    areas = [each["area"] for each in json.loads((tmp_path / "shapes/masks.json").read_text())["annotations"]]
+    assert areas == [disc(30).sum(), disc(10).sum()]
+    save(tmp_path / "fused/layers/cyst/x.png", disc(3))
+    layers = fuse(tmp_path, pattern, corrections=tmp_path / "fused")["x"].layers
+    assert_same(layers, {"liver": disc(30), "tumour": disc(10), "cyst": disc(3)})
+
+
+def test_arrays_match_their_names_as_files_do():
+    inside = [[1, 0]]
+    assert list(cd.fuse([{"Liver": inside}, {"liver ": inside}, {}]).layers) == ["Liver"]
+    assert cd.fuse([{2: inside, 10: [[0, 1]]}]).labels.tolist() == [[2, 10]]
+    with pytest.raises(cd.InputError, match="not an array"):
+        cd.fuse([{"x": inside, "y": [[1], [1, 2]]}])

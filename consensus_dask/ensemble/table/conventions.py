@@ -1,4 +1,4 @@
-"""Every rule by which a table's rows and columns get their roles. docs/combining.md states them in five lines.
+"""The rules that give a table's rows and columns their roles: headings, ids, remarks, answers and totals.
 
 A rule decides only where an ordinary table leaves no doubt. Otherwise it raises an InputError that asks the user.
 """
@@ -22,14 +22,15 @@ LIKELY_IDS = re.compile(
 )
 REMARKS = re.compile(r"(?i)(note|remark|comment|description)s?")
 SUMMARY = re.compile(r"(?i)(grand )?totals?:?|sum|mean|average")
-LONG_HEADINGS = [
+ITEM, EXPERT, LABEL = (
     re.compile(rf"(?i)({words})([ ._-]?(id|name))?")
     for words in (
         "id|item|task|hit|question|subject|sample|cell|barcode|contig|image|document|example",
         "expert|worker|annotator|rater|reader|coder|judge|user|member|clustering|method|tool|run",
         "label|answer|response|annotation|rating|class|category|cluster|group|bin",
     )
-]
+)
+DECIMAL_COMMA = r"^-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?$"
 Frame = Any
 """A pandas or Dask frame. The two share no type."""
 
@@ -39,44 +40,59 @@ def is_header(first: Sequence[str], rows: Sequence[Sequence[str]], must_be_sure:
 
     A word above other words proves little, since it may be a rare label. With `must_be_sure`, that is not enough.
     """
-    votes, is_sure, numbers = list[bool](), bool(LIKELY_IDS.fullmatch(first[0])), []
+    is_id_heading = ITEM.fullmatch(first[0]) or LIKELY_IDS.fullmatch(first[0]) or (must_be_sure and not first[0])
+    if is_id_heading and all(row[0] != first[0] for row in rows):
+        return True
+    is_unlike, is_sure, numbers = list[bool](), False, list[tuple[float, np.ndarray]]()
     for cell, *column in zip(first, *rows, strict=True):
         if not cell or not (below := list(filter(None, column))):
             continue
         value, values = as_floats([cell])[0], as_floats(below)
         if not np.isnan(values).any():
-            votes.append(np.isnan(value) or bool(value % 1 and not (values % 1).any()))
-            is_unlike = not values.min() <= value <= values.max() or (values % 1).all()
-            numbers.append((value, values.max(), is_unlike, value in values))
-            is_sure |= votes[-1]
-        elif (forms := {re.sub(r"\d+", "0", each) for each in below}) == {re.sub(r"\d+", "0", cell)} or cell in below:
-            votes.append(False)  # as bin_1 is above bin_2
-        elif len(set(below)) < len(below):  # ids say nothing, since none of them recurs
-            votes.append(True)
-            is_sure |= len(forms) == 1 or bool(LONG_HEADINGS[2].fullmatch(cell))
-    if 2 * sum(votes) >= len(votes):
-        return True if is_sure or not must_be_sure else None
-    value, largest, is_unlike, recurs = np.array(numbers).reshape(-1, 4).T
-    if len(set(value)) < max(len(value), 2) or (value % 1).any():
+            numbers.append((value, values))
+            is_unlike.append(np.isnan(value) or bool(value % 1 and not (values % 1).any()))
+        elif looks_like(cell, below) or len(set(below)) < len(below):  # other ids say nothing, since none recurs
+            is_unlike.append(not looks_like(cell, below))
+        is_sure |= bool(LABEL.fullmatch(cell) or (numbers and np.isnan(numbers[-1][0])))
+    if 2 * sum(is_unlike) >= len(is_unlike):
+        return True if (is_sure and all(is_unlike)) or not must_be_sure else None
+    top = np.array([value for value, _ in numbers])  # which may be headings if they are distinct whole numbers
+    if len(set(top)) < max(len(top), 2) or (top % 1).any():
         return False
-    if value[0] in (0, 1) and (np.diff(value) == 1).all():  # the headings that pandas gives an array's columns
-        return True if len(value) > 4 or not recurs.all() or not first[0] else None
-    return None if is_unlike.mean() >= 1 / 3 or ((np.diff(value) > 0).all() and (value >= largest).all()) else False
+    if top[0] in (0, 1) and (np.diff(top) == 1).all():  # as pandas heads an array. Few labels may do so by chance.
+        return True if len(top) > 4 or not first[0] or any(value not in below for value, below in numbers) else None
+    n_odd = sum(not below.min() <= value <= below.max() or (below % 1).all() for value, below in numbers)
+    is_rising_k = (np.diff(top) > 0).all() and all(value >= below.max() for value, below in numbers)
+    return None if 3 * n_odd >= len(top) or is_rising_k else False
+
+
+def looks_like(cell: str, others: Sequence[str]) -> bool:
+    """Tell whether a cell recurs among others, or differs from them all only in digits, as bin_1 does from bin_2."""
+    return cell in others or len({re.sub(r"\d+", "0", each) for each in (cell, *others)}) == 1
 
 
 def find_long_columns(frame: pd.DataFrame) -> list[int] | None:
     """Return the positions of item, expert and label if a table has a row for each answer, or else None."""
-    headed = [[at for at, name in enumerate(frame.columns) if each.fullmatch(str(name))] for each in LONG_HEADINGS]
-    item = next((at for at in headed[0] if frame.iloc[:, at].duplicated().any()), None)
-    if item is not None and len(headed[1]) == len(headed[2]) == 1:
-        return [item, *headed[1], *headed[2]]
-    pairs = frame.iloc[:, [item, headed[1][0]] if item is not None and headed[1] else slice(2)]
-    could_be = (item is not None and bool(headed[1])) or (frame.shape[1] == 3 and len(frame) >= MIN_ROWS)
-    if could_be and pairs.duplicated().mean() < 0.1 and (pairs.nunique() <= 0.9 * len(frame)).all():
-        raise InputError(
-            f"hardly any pair of {pairs.columns[0]!r} and {pairs.columns[1]!r} repeats, so it may have a row for each "
-            "answer. If so, name its columns by --long ITEM,EXPERT,LABEL; if all are clusterings, give --key '*'."
-        )
+
+    def are_answers(item: int, expert: int) -> bool:
+        pairs = frame.iloc[:, [item, expert]]
+        return bool(pairs.duplicated().mean() < 0.1 and pairs.nunique().max() <= 0.9 * len(frame))
+
+    names = list(map(str, frame.columns))
+    item, expert, label = (
+        [at for at, name in enumerate(names) if each.fullmatch(name)] for each in (ITEM, EXPERT, LABEL)
+    )
+    item = [at for at in item if frame.iloc[:, at].duplicated().any()][:1]
+    if len(item) == len(expert) == len(label) == 1 and (len(names) == 3 or are_answers(*item, *expert)):
+        return item + expert + label
+    expert = expert or [at for at, name in enumerate(names) if re.search("(?i)worker|annotator|rater", name)]
+    candidates = [(at, expert[0]) for at in range(len(names))] if len(expert) == 1 else []
+    for first, second in candidates + [(0, 1)] * (len(names) == 3 and len(frame) >= MIN_ROWS):
+        if are_answers(first, second):
+            raise InputError(
+                f"hardly any pair of {names[first]!r} and {names[second]!r} repeats, so it may have a row for each "
+                "answer. If so, name its columns by --long ITEM,EXPERT,LABEL; if all are clusterings, give --key '*'."
+            )
     return None
 
 
@@ -91,7 +107,7 @@ def find_id_columns(
     n_distinct = None if features else frame.nunique().to_numpy()
     has_groups = n_distinct is not None and n_rows >= MIN_ROWS and n_distinct.min(initial=n_rows) <= n_rows / 2
     for at, name in enumerate(map(str, frame.columns)):
-        is_first = in_file and at == (frame.columns[0] == "") and at < frame.shape[1] - 1
+        is_first = in_file and at == (1 if frame.columns[0] == "" else 0) and at < frame.shape[1] - 1
         stands_out = has_groups and n_distinct is not None and n_distinct[at] == n_rows
         is_headed = ALWAYS_IDS.fullmatch(name) or (LIKELY_IDS.fullmatch(name) and frame.iloc[:, at].is_unique)
         if at in apart_from or not (is_first or is_headed or stands_out):
@@ -110,21 +126,21 @@ def find_id_columns(
     return found
 
 
-def check_last_row(name: object, numbers: pd.DataFrame) -> None:
-    """Raise if the last row of a table, whose item has this `name`, is called a summary and adds up as one."""
-    if SUMMARY.fullmatch(str(name)) and len(numbers) > 1:
-        cells = as_floats(numbers.to_numpy().ravel()).reshape(numbers.shape)
-        above = np.nan_to_num(cells[:-1])
+def check_last_rows(ids: pd.Index[Any], values: pd.DataFrame) -> None:
+    """Raise if a table's last row is called a summary, and adds up as one or follows another."""
+    if len(ids) > 1 and SUMMARY.fullmatch(str(ids[-1])):
+        cells = as_floats(values.to_numpy().ravel()).reshape(values.shape)
+        above, is_blank = np.nan_to_num(cells[:-1]), np.isnan(cells[-1]) & ~values[:-1].eq(values.iloc[-1]).any()
         fits = np.isclose(cells[-1], [above.sum(0), above.mean(0), [len(above)] * above.shape[1]], 0.01, 0.05).any(0)
-        if (fits | np.isnan(cells[-1]) & ~numbers.iloc[:-1].eq(numbers.iloc[-1]).any()).mean() >= 0.5:
-            raise InputError(f"its last row, {name!r}, looks like a summary and not an item: remove it")
+        if (fits | is_blank).mean() >= 0.5 or SUMMARY.fullmatch(str(ids[-2])):
+            raise InputError(f"its last row, {ids[-1]!r}, looks like a summary and not an item: remove it")
 
 
 def split_off_ids(frame: Frame, id_columns: list[int], chosen: int | None = None) -> tuple[Frame, pd.Index[Any] | None]:
     """Return a pandas or Dask frame without the columns at the positions `id_columns`, and the items' ids.
 
     These are the first that exists of: the column `chosen`, one headed like ids, an unnamed one, the frame's index, and
-    any other. An index that only counts the rows is passed over.
+    any other. Row numbers give way to any names.
     """
 
     def as_index(at: int) -> pd.Index[Any]:
@@ -137,15 +153,19 @@ def split_off_ids(frame: Frame, id_columns: list[int], chosen: int | None = None
     headed = [at for at in named if ALWAYS_IDS.fullmatch(names[at]) or LIKELY_IDS.fullmatch(names[at])]
     best = [chosen] if chosen is not None else headed or [at for at in names if at not in named]
     ids = as_index(best[0]) if best else _computed(frame.index)
-    numbers = as_floats(ids[:MAX_ROWS_INSPECTED].to_flat_index())  # each Dask partition may count from 0 again
-    if ids.name is None and (numbers[:1] <= 1).all() and ((np.diff(numbers) == 1) | (numbers[1:] == 0)).all():
-        ids = as_index(named[0]) if named and chosen is None else ids if best else None
+    numbers = as_floats(ids[:MAX_ROWS_INSPECTED].to_flat_index()) if ids.name is None else np.array([np.nan])
+    if named and chosen is None and not np.isnan(numbers).any():
+        ids = as_index(named[0])
+    elif not best and (numbers[:1] <= 1).all() and ((np.diff(numbers) == 1) | (numbers[1:] == 0)).all():
+        ids = None  # each Dask partition may count from 0 again
     return frame.iloc[:, np.delete(np.arange(len(frame.columns)), id_columns)] if id_columns else frame, ids
 
 
 def as_floats(cells: Any) -> np.ndarray:
-    """Return some cells as numbers, with NaN for those that are none."""
-    return np.asarray(pd.to_numeric(pd.Series(cells).astype(str), errors="coerce"), float)
+    """Return some cells as numbers, perhaps with a decimal comma, and NaN for those that are none."""
+    text = pd.Series(cells).astype(str)
+    text = text.mask(text.str.match(DECIMAL_COMMA), text.str.replace(".", "").str.replace(",", "."))
+    return np.asarray(pd.to_numeric(text, errors="coerce"), float)
 
 
 def _computed(values: Frame) -> Frame:

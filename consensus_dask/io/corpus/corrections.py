@@ -34,10 +34,11 @@ def with_corrections(images: KeyedList[Image], inputs: Inputs, remembered: Colle
         found = _find_corrections(source, images, inputs.exclude, is_new=source not in remembered)
         log.info("Taking the corrections of %s from %s.", count(len(found), "image"), source)
         corrections |= found
-    return images_on_disk(_corrected(image, corrections.get(image.name, [])) for image in images)
+    exports = {folder: ExportedFiles(folder) for folder in map(fixed_folder, inputs.corrections)}
+    return images_on_disk(_corrected(image, corrections.get(image.name, []), exports) for image in images)
 
 
-def _corrected(image: Image, found: Sequence[Match]) -> Image:
+def _corrected(image: Image, found: Sequence[Match], exports: dict[str, ExportedFiles]) -> Image:
     """Return an image with what was `found` as its correction. Those files are then no expert's mask.
 
     If that leaves no mask, it is the result anyway, and is not scored against itself.
@@ -51,7 +52,11 @@ def _corrected(image: Image, found: Sequence[Match]) -> Image:
     if not (whole and masks):
         return image
     own = (file for file in image.class_files if any(file.expert == mask.expert for mask in masks))
-    return image._replace(correction=whole[0].url, masks=masks, class_files=(*own, *class_files))
+    # An editor may drop the names from an exported file, and a later run may give its classes other values.
+    url = whole[0].url
+    versions = [each for folder in exports if url.startswith(folder) for each in exports[folder].versions_of(url)]
+    names = versions[-1].class_values if versions else ()
+    return image._replace(correction=url, masks=masks, class_files=(*own, *class_files), correction_names=names)
 
 
 def _find_corrections(
@@ -83,8 +88,6 @@ def _find_corrections(
         else:
             for name in filter(images.group, _edited_images(match.url, versions)):
                 corrections[name].append(match)
-    for name in with_edited_layers:  # the classes that were not edited belong to the correction too
-        corrections[name] += layers[name]
 
     own_files = list(with_listed_images(own_files, are_named=not is_one_file))
     masks = [match for match in own_files if holds_shapes(match.url) or suffix_of(match.url) in MASK_FORMAT_OF]
@@ -97,6 +100,10 @@ def _find_corrections(
             used.add(url)
             if not (as_exported and holds_shapes(url) and (name, _drawn_on(name, url)) in as_exported):
                 corrections[name].append(match)
+    for name in with_edited_layers | {
+        name for name in layers if any(each.class_name for each in corrections.get(name, ()))
+    }:
+        corrections[name] += layers[name]  # the classes that were not edited belong to the correction too
     unused = sorted({m.url for m in own_files if m.url not in used and not is_excluded([str(m.image)], exclude)})
     if unused and is_new and not corrections:
         raise InputError(f"no mask in {source} is named after an image, such as {images[0].name}: {listed(unused, 3)}")
@@ -124,6 +131,8 @@ def _list_files(source: str, suffixes: Collection[str]) -> Iterator[Match]:
         Match, filter(files.exists, (f"{source}/{path}" for path in sorted(paths) if path.startswith((MASKS, LAYERS))))
     )
     yield from (each for each in find_files(source, suffixes) if each.url not in exported)
+    added = find_files(f"{source}/{LAYERS}/{{class}}/{{image}}", suffixes)
+    yield from (each for each in added if each.url not in exported and suffix_of(each.url) in suffixes)
     if files.exists(f"{source}/{MASKS}"):
         yield from (each for each in find_files(f"{source}/{MASKS}", suffixes) if each.url not in exported)
 

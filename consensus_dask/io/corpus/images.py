@@ -77,7 +77,8 @@ class Image(NamedTuple):
     """One image's inputs. `superpixels` is a file or SLIC; `problem` says why the image can't be fused, if it can't.
 
     `correction` is a file with a curator's own mask, which is final. Where a mask has a file for each class,
-    `class_files` lists them all, and the first stands for it in `masks` or `correction`.
+    `class_files` lists them all, and the first stands for it in `masks` or `correction`. If the correction is an
+    edited export, `correction_names` has what its values stood for then, as NAME=VALUE.
     """
 
     name: str
@@ -87,6 +88,7 @@ class Image(NamedTuple):
     problem: str | None = None
     correction: str | None = None
     class_files: tuple[ClassFile, ...] = ()
+    correction_names: tuple[str, ...] = ()
 
     @property
     def urls(self) -> list[str]:

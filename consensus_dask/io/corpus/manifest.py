@@ -36,6 +36,8 @@ def read_manifest(url: str) -> list[Match]:
                 found.append(Match(_absolute(path, url.rpartition("/")[0]), image, expert, (), class_name or None, row))
         if not found:
             raise InputError("it lists no masks")
+    if len({(match.image, match.expert) for match in found}) == len(found):  # `class` is then such as a diagnosis
+        return [match._replace(class_name=None) for match in found]
     return found
 
 

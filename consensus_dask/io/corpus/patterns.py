@@ -19,8 +19,8 @@ from consensus_dask.options.formats import INPUT_SUFFIXES, suffix_of
 TOKEN = re.compile(r"(\{[^{}/]*\}|\*+)")
 ONE_CHARACTER = re.compile(r"(\?|\[[!^]?\]?[^\]/]*\])")  # wildcards that may as well be part of a real name
 IGNORED_NAMES = re.compile(r"\..*|thumbs\.db|desktop\.ini|__MACOSX|zarr\.json", re.IGNORECASE)
-# In a name such as scan_01_ann, the image gets all that is in doubt; and in ann_left_lung, the class.
-FIELDS = {"{image}": "(?P<image>.+)", "{expert}": "(?P<expert>.+?)", "{class}": "(?P<class_name>.+?)"}
+# In a name such as scan_01_ann, the image gets all that is in doubt; and else the class, as in ann_left_lung.
+FIELDS = {"{image}": ("image", ".+"), "{expert}": ("expert", ".+?"), "{class}": ("class_name", ".+?")}
 MAX_NEAR_MATCHES = 8  # that are named
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,10 @@ def matches(pattern: str, on_near_match: Callable[[str], object] | None = None) 
         if token not in FIELDS and "*" not in token:
             raise InputError(f"{pattern} has the field {token}, but the only fields are {', '.join(FIELDS)}")
     parts = [*rest.split("/"), *["*"] * (rest.rpartition("/")[2] == "**")]
-    found = _walk(Match(folder), list(map(_compiled, parts)), on_near_match)
+    levels = list(map(_compiled, parts))
+    as_named = [level._replace(wild=level.literal) for level in levels]
+    is_literal = any(level.has_choices for level in levels) and any(_walk(Match(folder), as_named, None))
+    found = _walk(Match(folder), as_named if is_literal else levels, on_near_match)
     return found if parts.count("**") < 2 else iter({match.url: match for match in found}.values())
 
 
@@ -100,19 +103,44 @@ def _compiled(part: str) -> Level:
     """Compile one part of a path pattern, such as "{image}_*.png", with a named group for each field."""
     literal, wild = list[str](), list[str]()
     for token in TOKEN.split(part := unicodedata.normalize("NFC", part)):
-        if token in FIELDS:
-            again = f"(?P={FIELDS[token][4:].partition('>')[0]})"
-            pieces = [again if FIELDS[token] in literal else FIELDS[token]] * 2
+        if field := FIELDS.get(token):
+            name, text = field
+            text = ".+" if name == "class_name" and "{image}" not in part.partition(token)[2] else text
+            is_repeated = any(f"<{name}>" in piece for piece in literal)
+            pieces = [f"(?P={name})" if is_repeated else f"(?P<{name}>{text})"] * 2
         else:
             pieces = [".*"] * 2 if "*" in token else [re.escape(token), _translated(token)]
         literal.append(pieces[0])
         wild.append(pieces[1])
-    # A near match has the part's letters in their order, or all but one of four or more. Its suffix may differ.
-    stem = part[: -len(suffix_of(part))] if suffix_of(part) in INPUT_SUFFIXES else part
-    letters = [each for each in ONE_CHARACTER.sub("", TOKEN.sub("", stem)) if each.isalnum()]
-    spellings = [letters[:at] + letters[at + 1 :] for at in range(len(letters))] if len(letters) > 3 else [letters]
-    near = "|".join("".join(f"[^{each}]*+{each}" for each in spelling) for spelling in spellings)
-    return Level(part, *(re.compile("".join(each), re.IGNORECASE | re.DOTALL) for each in (literal, wild, [near])))
+    return Level(
+        part, *(re.compile("".join(each), re.IGNORECASE | re.DOTALL) for each in (literal, wild, [_loosened(part)]))
+    )
+
+
+def _loosened(part: str) -> str:
+    """Return a regex for the start of a name that nearly fits a part, without its suffix.
+
+    Where the part has letters, the name may have other separators between them, and lack one of four or more.
+    """
+    pieces = re.findall(f"{TOKEN.pattern}|{ONE_CHARACTER.pattern}|(.)", _stem(part))
+    letters = [at for at, (_, _, character) in enumerate(pieces) if character.isalnum()]
+    regexes = [
+        ".*"
+        if token
+        else _translated(choice)
+        if choice
+        else r"[\W_]*"
+        if letters and not plain.isalnum()
+        else re.escape(plain)
+        for token, choice, plain in pieces
+    ]
+    spellings = [regexes[:at] + regexes[at + 1 :] for at in letters] if len(letters) > 3 else []
+    return "|".join(map("".join, [regexes, *spellings]))
+
+
+def _stem(name: str) -> str:
+    """Return a name without its suffix, if that is of any input."""
+    return name[: -len(suffix)] if (suffix := suffix_of(name)) in INPUT_SUFFIXES else name
 
 
 def _translated(text: str) -> str:
@@ -126,7 +154,8 @@ def _walk(found: Match, levels: list[Level], on_near_match: Callable[[str], obje
 
     `found` carries the names that the folders above have given, and a field that occurs again must agree with them.
     """
-    level, names = levels[0], [name for name in files.children(found.url) if not IGNORED_NAMES.fullmatch(name)]
+    level = levels[0]
+    names = [name for name in files.children(found.url) if name == level.text or not IGNORED_NAMES.fullmatch(name)]
     if level.text == "**":
         yield from _walk(found, levels[1:], on_near_match and partial(_report_if_file, on_near_match))
         for name in filter(lambda name: _is_plain_folder(f"{found.url}/{name}"), names):
@@ -136,7 +165,7 @@ def _walk(found: Match, levels: list[Level], on_near_match: Callable[[str], obje
         return
     fits = _fitting(names, level.literal) or (_fitting(names, level.wild) if level.has_choices else {})
     if on_near_match and len(fits) < len(names):
-        _report_near_matches(found.url, names, fits, levels, on_near_match)
+        _report_near_matches(found, names, fits, levels, on_near_match)
     is_wild_folder = len(levels) > 1 and not level.wild.groups and ("*" in level.text or level.text not in fits)
     for name, fields in fits.items():
         if any((known := getattr(found, field)) and folded(known) != folded(text) for field, text in fields.items()):
@@ -146,6 +175,8 @@ def _walk(found: Match, levels: list[Level], on_near_match: Callable[[str], obje
         folders = (*found.folders, name) if is_wild_folder and folded(name) != folded(level.text) else found.folders
         new = {field: getattr(found, field) or fields.get(field) for field in ("image", "expert", "class_name")}
         deeper = Match(f"{found.url}/{name}", new["image"], new["expert"], folders, new["class_name"])
+        if on_near_match and len(levels) > 1 and folded(name) == folded(levels[-1].text):  # a file that lies too high
+            _report_if_file(on_near_match, deeper.url)
         yield from _walk(deeper, levels[1:], on_near_match) if len(levels) > 1 else [deeper]
 
 
@@ -163,28 +194,30 @@ def _fitting(names: list[str], regex: re.Pattern[str]) -> dict[str, dict[str, st
 def _is_plain_folder(url: str) -> bool:
     """Tell whether `**` goes into a path. As in a shell it follows no link, and a Zarr store counts as one file."""
     is_link = not is_remote(url) and os.path.islink(url)
-    return suffix_of(url) not in INPUT_SUFFIXES and not is_link and files.kind_of(url) == "directory"
+    return not suffix_of(url).endswith(".zarr") and not is_link and files.kind_of(url) == "directory"
 
 
 def _report_near_matches(
-    folder: str, names: list[str], fits: Collection[str], levels: list[Level], report: Callable[[str], object]
+    found: Match, names: list[str], fits: Collection[str], levels: list[Level], report: Callable[[str], object]
 ) -> None:
-    """Report what a folder has that does not fit, but looks meant: by another spelling, suffix or depth.
+    """Report what the folder `found.url` has that does not fit, but looks meant: by another spelling, suffix or depth.
 
     A file beside one that fits, with the same stem, is more likely its photograph or its notes.
     """
-    level, stems = levels[0], {folded(name).partition(".")[0] for name in fits}
-    wanted = INPUT_SUFFIXES.get(suffix_of(levels[-1].text))
+    level, last, stems = levels[0], levels[-1], {folded(_stem(name)) for name in fits}
+    wanted = INPUT_SUFFIXES.get(suffix_of(last.text))
     for name in names:
-        if name in fits or folded(name).partition(".")[0] in stems or (level.has_choices and fits):
+        url = f"{found.url}/{name}"
+        if name in fits or folded(_stem(name)) in stems:
             continue
         sorts = {INPUT_SUFFIXES.get(suffix_of(each.strip())) for each in (name, name.rpartition(".")[0])} - {None}
-        if len(levels) > 1:
-            is_misspelled = not fits and not sorts and level.near.match(name) and files.children(f"{folder}/{name}")
-            is_near: object = is_misspelled or (not fits and sorts and levels[-1].wild.fullmatch(name))
+        if level is not last and sorts:  # a file that lies too high
+            is_near: object = not fits and last.wild.fullmatch(name)
+        elif level is not last:
+            is_near = level.near.match(name) and any(_walk(found._replace(url=url), levels[1:], None))
         elif sorts:
-            is_near = (wanted in sorts or not wanted) and level.near.match(name.rpartition(".")[0])
-        else:
-            is_near = _fitting(files.children(f"{folder}/{name}"), level.wild)
+            is_near = (wanted in sorts or not wanted) and level.near.match(_stem(name))
+        else:  # a folder whose files lie too deep
+            is_near = _fitting(files.children(url), level.wild)
         if is_near:
-            report(f"{folder}/{name}")
+            report(url)

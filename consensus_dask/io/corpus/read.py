@@ -8,11 +8,12 @@ import numpy as np
 from consensus_dask.core.types import LazyOrArray, Shape
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
+from consensus_dask.io.corpus.class_files import gather_mask, read_class_files
 from consensus_dask.io.corpus.gather import CURATOR
 from consensus_dask.io.corpus.images import SLIC, Image, MaskFile
-from consensus_dask.io.corpus.names import read_class_files, with_corpus_values
-from consensus_dask.io.corpus.painting import paint_files
-from consensus_dask.io.corpus.palettes import PALETTE_QUESTION, find_conflict, in_colours, palette_legend
+from consensus_dask.io.corpus.names import ReadMask, class_entries, with_corpus_values
+from consensus_dask.io.corpus.painting import paint_files, with_values
+from consensus_dask.io.corpus.palettes import in_colours, with_one_palette
 from consensus_dask.io.masks import Mask, read_mask_file
 from consensus_dask.io.masks.blending import MIN_SHADES, find_shades
 from consensus_dask.io.masks.grids import Grid
@@ -26,6 +27,7 @@ from consensus_dask.options import Options
 from consensus_dask.options.formats import MASK_FORMAT_OF, ZARR_MASKS, holds_shapes, suffix_of
 from consensus_dask.segmentation.image import Masks
 from consensus_dask.segmentation.layers import flatten
+from consensus_dask.segmentation.legend import Segment
 from consensus_dask.segmentation.regions.superpixels import superpixels
 
 
@@ -86,32 +88,22 @@ def read_masks(
     A stored `consensus` is added as the last mask, so that it is padded and divided into layers as they are.
     """
     found = read_files(image, mask_files, options)
-    owners, masks = [file for file, _ in found], [mask for _, mask in found]
-    sources, n_experts = [file.url for file in owners], sum(file in image.masks for file in owners)
-    for source, mask in zip(sources, masks, strict=True):
-        _check_is_mask(mask, source)
-    if options.by_colour:
-        masks = list(map(in_colours, masks))
-    elif options.kind == "classes" and not options.palette:
-        palettes = {
-            source: mask.palette for source, mask in zip(sources, masks[:n_experts], strict=False) if mask.palette
-        }
-        if conflict := find_conflict(palettes, options.ignore):
-            raise InputError(PALETTE_QUESTION.format(*conflict))
-    legend = palette_legend(masks[::-1]) if options.kind == "classes" else ()
-    are_class_files = [any(each.expert == file.expert for each in image.class_files) for file in owners]
-    if any(mask.segments for mask in masks):
-        masks, named = with_corpus_values(masks, sources, are_class_files, n_experts, options)
+    for each in found:
+        _check_is_mask(each.mask, each.source)
+    found, legend = with_one_palette(found, options)
+    masks, sources = [each.mask for each in found], [each.source for each in found]
+    if options.numbers_differ or any(mask.segments for mask in masks):
+        masks, named = with_corpus_values(found, options)
         legend = named or legend
     if consensus is not None:
         masks, sources = [*masks, consensus], [*sources, "the consensus"]
     masks, grid = on_one_grid(masks, sources, options.background or 0)
-    experts = [at if file.expert is None else file.expert for at, file in enumerate(owners)]
+    experts = [at if each.expert is None else each.expert for at, each in enumerate(found)]
     arrays, spacing = [flatten(mask.layers) for mask in masks], grid.spacing(masks[0].array.ndim)
     read = Masks(arrays, sources, list[object](experts), holds_shapes(sources[0]), spacing, legend=legend)
     if options.kind == "classes":
         read = read.with_layers([mask.layers for mask in masks], options.ignore)
-    if read.layers and owners[-1].expert == CURATOR and not _may_overlap(owners[-1].url, are_class_files[-1]):
+    if read.layers and found[-1].expert == CURATOR and not (found[-1].is_gathered or may_overlap(sources[-1])):
         raise InputError(
             f"its classes overlap, which the correction {sources[-1]} can't show: edit the export's folder layers/ "
             "instead, or give a file for each class by {class}"
@@ -119,9 +111,9 @@ def read_masks(
     return read, grid
 
 
-def _may_overlap(url: str, is_class_file: bool) -> bool:
-    """Tell whether a mask was saved in a way that could show classes that overlap."""
-    return is_class_file or MASK_FORMAT_OF.get(suffix_of(url), ZARR_MASKS).holds_layers
+def may_overlap(url: str) -> bool:
+    """Tell whether a file's format can show classes that overlap."""
+    return MASK_FORMAT_OF.get(suffix_of(url), ZARR_MASKS).holds_layers
 
 
 def _check_is_mask(mask: Mask, source: str) -> None:
@@ -138,12 +130,17 @@ def _check_is_mask(mask: Mask, source: str) -> None:
         )
 
 
-def read_files(image: Image, mask_files: Sequence[MaskFile], options: Options) -> list[tuple[MaskFile, Mask]]:
+def read_files(image: Image, mask_files: Sequence[MaskFile], options: Options) -> list[ReadMask]:
     """Return each mask as its file has it: gathered if that is one of its class files, and painted if it has shapes."""
     masks = dict[MaskFile, list[Mask]]()
     for each in (each for each in mask_files if not holds_shapes(each.url)):
         class_files = [file for file in image.class_files if file.expert == each.expert]
-        masks[each] = [read_class_files(class_files)] if class_files else read_mask_file(each.url)
+        masks[each] = [gather_mask(read_class_files(class_files))] if class_files else read_mask_file(each.url)
+        if each.expert == CURATOR and image.correction_names and not class_entries(masks[each][0].segments, ()):
+            names = with_values(image.correction_names).classes.values()
+            masks[each] = [
+                masks[each][0]._replace(segments=tuple(Segment(name.number or 0, name.name) for name in names))
+            ]
     if of_shapes := [each for each in mask_files if each not in masks]:
         like = next((mask.array.shape for found in masks.values() for mask in found if mask.array.ndim > 1), None)
         painted = paint_files(image, of_shapes, options, like)
@@ -151,4 +148,9 @@ def read_files(image: Image, mask_files: Sequence[MaskFile], options: Options) -
     for (expert, url), found in masks.items():
         if not found or (expert is not None and len(found) > 1):
             raise InputError(f"{url} holds {len(found)} masks; only a file that no {{expert}} names may hold several")
-    return [(each, mask) for each in mask_files for mask in masks[each]]
+    gathered = {file.expert for file in image.class_files}
+    return [
+        ReadMask(mask, each.url, each.expert, each in image.masks, each.expert in gathered)
+        for each in mask_files
+        for mask in masks[each]
+    ]

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -23,33 +23,34 @@ from consensus_dask.options.formats import holds_shapes, stem_of, suffix_of
 from consensus_dask.segmentation.regions.runs import find_runs
 
 
-def trace_consensus(labels: Array, image: Image, options: Options) -> ShapeOutput:
-    """Return each segment, or each connected piece of a class, as an object.
+def trace_consensus(layers: Sequence[Array], image: Image, options: Options) -> ShapeOutput:
+    """Return each segment, or each connected piece of a class, as an object. Only classes may have several `layers`.
 
     A segment gets the class and the attributes that the experts' files of shapes gave most of its pixels, or that a
     correction in such a file gave it.
     """
     from skimage.measure import label as number_pieces
 
-    if labels.ndim != 2:
+    if layers[0].ndim != 2:
         raise InputError("it is a volume, which files of shapes can't hold: choose another --format")
-    values, codes = np.unique(labels, return_inverse=True)
-    is_object = np.array([value not in (options.background, options.ignore) for value in values.tolist()])
-    objects = np.where(is_object[codes], codes + 1, 0)
-    tags: dict[int, tuple[Hashable, str]]
-    if options.kind == "classes":
-        objects, names = number_pieces(objects, connectivity=2), class_names(options)
-        value_of = dict(zip(*(each.tolist() for each in _value_of_each(objects, labels)), strict=True))
-        tags = {number: (names.get(int(value), str(int(value))), NO_ATTRIBUTES) for number, value in value_of.items()}
-    else:
-        tags = _voted_tags(objects, image, options)
-    builder = ShapeBuilder()
-    for number, rings in trace_labels(objects):
-        name, attributes = tags.get(number, (UNNAMED, NO_ATTRIBUTES))
-        builder.rings(builder.tag(0, name, json.loads(attributes)), rings, form=Form.MASK)
+    builder, names = ShapeBuilder(), class_names(options)
+    for labels in layers:
+        values, codes = np.unique(labels, return_inverse=True)
+        is_object = np.array([value not in (options.background, options.ignore) for value in values.tolist()])
+        objects = np.where(is_object[codes], codes + 1, 0)
+        tags: dict[int, tuple[Hashable, str]]
+        if options.kind == "classes":
+            objects = number_pieces(objects, connectivity=2)
+            pieces = zip(*(each.tolist() for each in _value_of_each(objects, labels)), strict=True)
+            tags = {number: (names.get(int(value), str(int(value))), NO_ATTRIBUTES) for number, value in pieces}
+        else:
+            tags = _voted_tags(objects, image, options)
+        for number, rings in trace_labels(objects):
+            name, attributes = tags.get(number, (UNNAMED, NO_ATTRIBUTES))
+            builder.rings(builder.tag(0, name, json.loads(attributes)), rings, form=Form.MASK)
     shapes = builder.finish().shapes
     return ShapeOutput(
-        [_entry_of(image, labels)], starts([shapes.count]), shapes, np.empty((shapes.count, 0)), Vocabulary()
+        [_entry_of(image, layers[0])], starts([shapes.count]), shapes, np.empty((shapes.count, 0)), Vocabulary()
     )
 
 

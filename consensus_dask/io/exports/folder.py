@@ -24,7 +24,7 @@ class InTheWay(Enum):
 class Target(NamedTuple):
     """A path within an export's folder, the `result` to be written there, and what exports wrote there before.
 
-    `images` and `class_name` are as in `Exported`.
+    The last three fields are as in `Exported`.
     """
 
     listing: ExportList
@@ -34,6 +34,7 @@ class Target(NamedTuple):
     earlier: list[Exported]
     images: dict[str, str]
     class_name: str | None = None
+    class_values: tuple[str, ...] = ()
 
     @property
     def url(self) -> str:
@@ -66,7 +67,7 @@ class Target(NamedTuple):
         them, or no export wrote them, they stay, and the reason is returned instead.
         """
         found = _checksums_at(self.url)
-        version = Exported(new, self.result, self.origins, images=self.images, class_name=self.class_name)
+        version = Exported(new, self.result, self.origins, False, self.images, self.class_name, self.class_values)
         if found not in ({}, EMPTY_FILE, new) and not _is_as_exported(found, self.earlier):
             return InTheWay.EDITED if self.earlier else InTheWay.FOREIGN
         if found != new:

@@ -44,7 +44,7 @@ class Exported(msgspec.Struct):
     `files` has the checksums, under "" for a single file. `result` is a digest of what it was made from, and `origins`
     has digests of the store's path and of its inputs' path. A version is `pending` until its export has ended.
     `images` names those whose masks it holds, each with a digest that an edit changes, and saving again does not.
-    A file that holds only one class has its `class_name`.
+    A file that holds only one class has its `class_name`, and one of named classes their `class_values`.
     """
 
     files: Checksums
@@ -53,6 +53,7 @@ class Exported(msgspec.Struct):
     pending: bool = False
     images: dict[str, str] = {}
     class_name: str | None = None
+    class_values: tuple[str, ...] = ()
 
 
 Entries = dict[str, list[Exported]]

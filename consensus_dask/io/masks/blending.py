@@ -14,6 +14,10 @@ MIN_CONTRAST = 32
 # Fewer may be slivers of real objects. Drawing at twice the size and halving leaves three shades.
 MIN_SHADES, MIN_SPECKS = 3, 16
 MAX_MEAN_RUN = 8  # pixels. A shade runs along a level edge, but a value with longer runs on average has an inside.
+# Regions are taken to be numbered one by one if they use most numbers in their range, unless their specks lie between
+# their neighbours' values twice as often as by chance. With these, no mask in the benchmarks' data is refused.
+MIN_SHARE_OF_NUMBERS, MIN_SHARE_BETWEEN = 0.9, 2 / 3
+MIN_SHARE_SOLID = 0.05  # of all paint, for a value below half strength to be a stroke of its own
 WHITE = 255
 MIN_PAINT = 16  # of 255. A fainter opacity is the fringe of a soft brush, however wide it is.
 
@@ -44,15 +48,23 @@ def find_shades(labels: Array) -> Array:
     # Regions that are numbered one by one may be slivers too, but their numbers seldom lie between their neighbours'.
     rises = of_run[1:] > of_run[:-1]
     is_between = (rises[1:] == rises[:-1])[is_speck[1:-1]]
-    are_numbered = len(values) > 0.9 * np.ptp(values) and values.max() != WHITE and is_between.mean() < 2 / 3
-    shades: Array = values[is_shade & (not are_numbered)]
-    return shades
+    is_numbering = len(values) > MIN_SHARE_OF_NUMBERS * np.ptp(values) and values.max() != WHITE
+    shades: Array = values[is_shade]
+    return shades[:0] if is_numbering and is_between.mean() < MIN_SHARE_BETWEEN else shades
+
+
+def is_blended(strength: Array) -> bool:
+    """Tell whether an opacity or a binary mask has shades: at its edges, or in a tiny one beside white."""
+    paint = strength.ravel("K")[strength.ravel("K") != 0]
+    if not len(paint) or paint.min() == paint.max():
+        return False
+    return bool(len(find_shades(strength)) or (paint.max() == WHITE and len(np.unique(paint)) > MIN_SHADES))
 
 
 def is_painted(strength: Array) -> Array:
-    """Tell where an opacity or a binary mask has paint. A blended edge lies where that is half as strong as usual."""
-    has_paint: Array = strength != 0
-    if len(shades := find_shades(strength)):
-        paint = strength[has_paint]
-        has_paint[has_paint] = (2.0 * paint >= np.median(paint)) | ((paint >= MIN_PAINT) & ~np.isin(paint, shades))
-    return has_paint
+    """Tell where an opacity or a binary mask has paint. A blended edge lies at half of the full strength."""
+    if not is_blended(strength):
+        return np.asarray(strength != 0)
+    values, sizes = np.unique(strength[strength >= MIN_PAINT], return_counts=True)
+    is_solid = (sizes >= MIN_SHARE_SOLID * sizes.sum()) & ~np.isin(values, find_shades(strength))  # a lighter stroke
+    return np.asarray((2.0 * strength >= strength.max()) | np.isin(strength, values[is_solid & (sizes >= MIN_SPECKS)]))

@@ -38,6 +38,10 @@ def on_one_grid(masks: Sequence[Mask], sources: Sequence[str], fill: int = 0) ->
         raise InputError(
             f"{' and '.join(spaces.values())} have different FrameOfReferenceUIDs, so they are of other scans"
         )
+    with_axes = [at for at, mask in enumerate(masks) if mask.grid.affine is None]
+    if 1 < len(with_axes) < len(masks):  # they can be compared with each other, though not with an affine
+        placed, _ = on_one_grid([masks[at] for at in with_axes], [sources[at] for at in with_axes], fill)
+        masks = [placed[with_axes.index(at)] if at in with_axes else mask for at, mask in enumerate(masks)]
     is_blank = [len(masks) > 1 and np.prod(mask.array.shape) == 1 and not np.any(mask.layers) for mask in masks]
     grid, affines = _common_grid({at: mask for at, mask in enumerate(masks) if not is_blank[at] or all(is_blank)})
     first, places = min(affines, default=0), dict[int, Place]()
@@ -54,6 +58,13 @@ def on_one_grid(masks: Sequence[Mask], sources: Sequence[str], fill: int = 0) ->
             places[at] = place
     if not places or _may_lack_origins(places, affines):
         return list(masks), grid
+    for at, other in product(places, places) if grid.affine is not None else ():
+        is_alike = masks[at].array.shape == masks[other].array.shape and not affines[at][:3, 3].any()
+        if is_alike and (places[at].start != places[other].start)[:2].any():
+            raise InputError(
+                f"{sources[at]} lies on another grid than {sources[other]}: it has that shape but the origin 0, so it "
+                "has probably lost its affine"
+            )
     start = np.array([place.start for place in places.values()], np.int64).min(axis=0)
     shape = tuple((np.max([place.start + place.shape for place in places.values()], axis=0) - start).tolist())
     shape = shape[:2] if ndim == 2 and shape[2] == 1 else shape
@@ -72,6 +83,7 @@ def _common_grid(masks: dict[int, Mask]) -> tuple[Grid, dict[int, Floats]]:
     grids = {at: mask.grid for at, mask in masks.items() if mask.grid.affine is not None}
     if not grids:
         return _common_axes(masks)
+    # A mask whose affine is another's alias is a copy that some program has saved, and lies where the original does.
     originals = [(masks[at].array.shape, grid, alias) for at, grid in grids.items() for alias in grid.aliases]
     for at, (shape, original, alias) in product(grids, originals):
         if masks[at].array.shape == shape and np.allclose(

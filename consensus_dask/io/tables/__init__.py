@@ -36,6 +36,7 @@ class TableSource:
     id_column: str | None = None
     header: bool | None = None
     long: str | None = None
+    features_in: str = "columns"
     is_one_member: bool = False
 
 

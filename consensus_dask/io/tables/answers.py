@@ -41,7 +41,7 @@ def pivot_answers(item: pd.Series[Any], expert: pd.Series[Any], label: pd.Series
 
 def read_members(source: TableSource, urls: dict[str, str]) -> Matrix:
     """Return the labels of a file for each member, joined by item. `urls` has the files by the members' names."""
-    answers = []
+    answers, members_by_roles = [], dict[str, list[str]]()
     for name, url in urls.items():
         values, ids, note, _ = read_matrix(replace(source, source=url, is_one_member=True))
         if not isinstance(values, pd.DataFrame) or ids is None or values.shape[1] != 1:
@@ -53,11 +53,13 @@ def read_members(source: TableSource, urls: dict[str, str]) -> Matrix:
             log.warning("%s puts some items in several groups, so it has no vote on them: %s", url, items)
             rows.loc[in_doubt, "label"] = None
         answers.append(rows)
+        members_by_roles.setdefault(note, []).append(name)
     with files.blaming(source.source):
         table = pivot_answers(*(column for _, column in pd.concat(answers, ignore_index=True).items()))
-        if len(urls) > 1 and (lone := table.columns[~table[table.count(axis=1) > 1].notna().any()].tolist()) == list(
-            urls
-        ):
-            raise InputError(f"no two of {listed(lone)} label the same item: do they name their items alike?")
-    note = f"Joined by item: {listed(list(urls))}. In {url}: {note}"
+    shares_none = table[table.count(axis=1) > 1].count() == 0
+    if len(urls) > 1 and shares_none.any():
+        log.warning(
+            "No other file has any item of %s. Do they name them alike?", listed(table.columns[shares_none].tolist())
+        )
+    note = " ".join(f"In {listed(names)}: {roles}" for roles, names in members_by_roles.items())
     return Matrix(table.reset_index(drop=True), table.index, note, members_in="columns")

@@ -12,15 +12,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from consensus_dask.core.types import Bools, Floats
-from consensus_dask.ensemble.table.conventions import MIN_ROWS
+from consensus_dask.ensemble.table.conventions import DECIMAL_COMMA, MIN_ROWS
 from consensus_dask.errors import InputError
 
 # Words in at most this share of a column's cells are slips among numbers, not labels. It is a judgement, not tuned.
 MAX_STRAY_SHARE = 0.1
 MISSING = frozenset([*pyarrow.csv.ConvertOptions().null_values, "<NA>"])
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)$"
-DECIMAL = re.compile(r"-?\d+\.\d+([eE][-+]\d{1,3})?")
-DECIMAL_COMMA = r"^-?(\d+|\d{1,3}(\.\d{3})+),\d+([eE][-+]?\d+)?$"
+DECIMAL = re.compile(r"(?i)(?=.*([.+]|e-))[-+]?[\d.]+(e[-+]\d{1,3})?")  # a number that can't be a name, as 07 can
+MIN_ROUNDED = 10**11  # from which spreadsheets save only a number's first digits
 THOUSANDS_COMMA = r"^-?[1-9]\d{0,2},\d{3}$"
 MISWRITTEN = re.compile(r"\([\d.,]+\)|[\d.,]+-|#[A-Z/0]+[!?]")  # an accountant's negative; a spreadsheet's error
 
@@ -33,7 +33,8 @@ def as_labels(column: pd.Series[Any], delimiter: str) -> pd.Categorical:
     codes, distinct = pd.factorize(column)
     texts, sizes = [normalize("NFKC", text).replace("−", "-") for text in distinct.tolist()], np.bincount(codes)
     # Where commas don't end cells, 5,1 may be a decimal or a name. Names recur, and measurements hardly do.
-    if delimiter == ";" or len(texts) > max(len(column), MIN_ROWS) / 2 or "-1,0" in texts:
+    are_shares = all(re.fullmatch(r"0,\d+|[01]|", text) for text in texts)
+    if delimiter == ";" or len(texts) > max(len(column), MIN_ROWS) / 2 or "-1,0" in texts or are_shares:
         texts = [text.replace(".", "").replace(",", ".") if re.match(DECIMAL_COMMA, text) else text for text in texts]
     is_filled = np.array([text not in MISSING for text in texts], bool)
     is_word = is_filled & np.array([not re.match(NUMBER, text) for text in texts], bool)
@@ -42,7 +43,7 @@ def as_labels(column: pd.Series[Any], delimiter: str) -> pd.Categorical:
     for code, text in enumerate(texts):
         number = Decimal(text) if DECIMAL.fullmatch(text) and not n_words else None
         is_lone = is_word[code] and sizes[code] == 1 and (are_stray or (code == 0 and n_words == 1 < n_filled - 1))
-        if is_lone or MISWRITTEN.fullmatch(text) or (number and int(number.as_tuple().exponent) > 0):
+        if is_lone or MISWRITTEN.fullmatch(text) or (number and number >= MIN_ROUNDED and "E" in str(number)):
             raise _bad_cell(column, codes == code, "correct or empty that cell, or remove a row of units")
         exact = text if number is None else int(number) if number == int(number) else float(number)
         labels.append(exact if is_filled[code] else None)
@@ -61,8 +62,8 @@ def as_features(text: pd.DataFrame, delimiter: str, may_drop: bool) -> tuple[Flo
         cells = pc.replace_substring(pc.utf8_lower(pc.utf8_normalize(cells, "NFKC")), "−", "-")
         commas = cells.filter(pc.match_substring_regex(cells, DECIMAL_COMMA))
         if delimiter != "," and pc.any(pc.invert(pc.match_substring_regex(commas, THOUSANDS_COMMA))).as_py():
-            cells = pc.replace_substring_regex(cells, r"\.(\d{3})\b", r"\1")
-            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+            cells = pc.replace_substring_regex(cells, r"\.(\d{3})\b" if delimiter == ";" else r"\.(\d{3},)", r"\1")
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")  # a point is no number now
         cells = pc.if_else(pc.equal(cells, "true"), "1", pc.if_else(pc.equal(cells, "false"), "0", cells))
         is_number = pc.match_substring_regex(cells, NUMBER)
         is_missing = pc.is_in(cells, pa.array([each.lower() for each in MISSING]))
@@ -71,7 +72,7 @@ def as_features(text: pd.DataFrame, delimiter: str, may_drop: bool) -> tuple[Flo
     is_word = is_word.reshape(text.shape[::-1]).T
     for at in np.flatnonzero(is_word.any(axis=0)).tolist():
         if not may_drop or text.iloc[:, at].str.match(r"(?i)\W*\d|(true|false)$").any():
-            raise _bad_cell(text.iloc[:, at], is_word[:, at], "features are numbers. --exclude leaves it out")
+            raise _bad_cell(text.iloc[:, at], is_word[:, at], "correct that, or --exclude the column")
     return numbers.to_numpy().reshape(text.shape[::-1]).T, ~is_word.any(axis=0)
 
 

@@ -25,7 +25,7 @@ def matrix_from_frame(
     head = filled.iloc[: conventions.MAX_ROWS_INSPECTED]
     given = matching_columns(frame, [source.id_column] if source.id_column else [])[:1]
     excluded, chosen = matching_columns(frame, source.exclude), matching_columns(frame, source.key)
-    if source.long or not (source.features or source.key or source.is_one_member):
+    if source.long or not (source.features or source.key or given or source.is_one_member):
         named = matching_columns(frame, [source.long]) if source.long else conventions.find_long_columns(head)
         if named is not None and (source.long or set(named).isdisjoint(excluded)):
             return _from_long(frame, named, delimiter)
@@ -43,17 +43,18 @@ def matrix_from_frame(
         names = frame.columns.astype(str)
         used = [at for at in used if not (conventions.REMARKS.fullmatch(names[at]) or names[at] in partitions)] or used
     values = frame.iloc[:, used].reset_index(drop=True)
-    if ids is not None and len(ids) and delimiter:
-        conventions.check_last_row(ids[-1], values)
+    if ids is not None and delimiter:
+        conventions.check_last_rows(ids, values)
     if source.features:
         values, is_kept = _features(values, delimiter, may_drop=not source.key)
         used = np.compress(is_kept, used).tolist()
     elif delimiter:
         labels = [as_labels(column, delimiter) for _, column in values.items()]
         values = pd.DataFrame(dict(enumerate(labels))).set_axis(values.columns, axis=1)
-    neither = np.delete(frame.columns, [*used, *id_columns])
-    id_names = frame.columns[id_columns] if id_columns or ids is None else ["the index"]
-    roles = {"Ids": id_names, "Features" if source.features else "Members": values.columns, "Neither": neither}
+    id_names = [] if ids is None else [ids.name or "the index"]
+    neither = [name for name in np.delete(frame.columns, used) if ids is None or name != (ids.name or "")]
+    role = "Items" if source.features_in == "rows" else "Features" if source.features else "Members"
+    roles: dict[str, Iterable[object]] = {"Ids": id_names, role: values.columns, "Neither": neither}
     return Matrix(values, ids, describe_roles(roles))
 
 

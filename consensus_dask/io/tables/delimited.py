@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from consensus_dask.ensemble.table.conventions import is_header
+from consensus_dask.ensemble.table.conventions import is_header, looks_like
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
 from consensus_dask.io.tables import Matrix, TableSource
@@ -78,20 +78,25 @@ def _find_headings(
     rows = [([cell.strip() for cell in row], reader.line_num) for row in reader]  # a quoted cell may span lines
 
     def is_header_at(at: int, must_be_sure: bool = False) -> bool | None:
-        full = [row[:HEAD_COLUMNS] for row, _ in rows[at:] if len(row) == width]
-        plain = [["" if cell in MISSING else cell.replace(",", ".") for cell in row] for row in full]
+        plain = [["" if cell in MISSING else cell for cell in row[:HEAD_COLUMNS]] for row in full_rows(at)]
         return is_header(plain[0], plain[1:], must_be_sure)
 
+    def full_rows(start: int) -> list[list[str]]:
+        return [row for row, _ in rows[start:] if len(row) == width and any(row)]
+
     for at, (row, line) in enumerate(rows):
-        n_filled, below = sum(map(bool, row)), rows[at + 1][0] if at + 1 < len(rows) else []
-        is_note = not n_filled or len(row) < width - 1 or (row[0].startswith(("#", "sep=")) and len(row) != width)
+        n_filled, below = sum(map(bool, row)), full_rows(at + 1)
+        is_note = not n_filled or len(row) < width - 1 or (row[0].startswith(("#", "@", "sep=")) and len(row) != width)
         is_lone_word = width > 2 and n_filled == 1 and any(map(str.isalpha, row[0]))
-        has_gaps = (len(row) == 1 or not all(row[1:])) and len(below) == width and n_filled < sum(map(bool, below))
-        is_title = is_note or is_lone_word or (has_gaps and is_header_at(at + 1))
+        has_gaps = (len(row) == 1 or not all(row[1:])) and bool(below) and n_filled < sum(map(bool, below[0]))
+        is_title = is_note or (has_gaps and is_header_at(at + 1))
+        is_title = is_title or (is_lone_word and not looks_like(row[0], [each[0] for each in below]))
         if is_title and (header is not False or len(row) != width):
             continue
         if len(row) == width - 1 and header is not False:  # R leaves out the heading of its row names
-            return ["", *row], line
+            return ["", *row] if any(each[-1] for each in below) else [*row, ""], line
+        if row[width:] == ["Approve", "Reject"]:  # Mechanical Turk heads these, and leaves out their cells
+            return row, line
         if len(row) != width:
             raise InputError(f"line {line} has {len(row)} cells, but most lines have {width}")
         if header is None and (header := is_header_at(at, must_be_sure)) is None:
