@@ -146,6 +146,7 @@ def test_sparse_features_may_have_64_bit_indices():
         ("a,b\n1e+05,-1.\n100000,-1\n+2,3\n2,3\n", [0, 0, 1, 1]),
         ("a,b,c\n0,0,0,\n0,0,0,\n1,1,1,\n1,1,1,\n", [0, 0, 1, 1]),
         ("Results,\n,\nkmeans,ward\n0,0\n0,0\n1,1\n1,1\n", [0, 0, 1, 1]),
+        ("Results\n0,0\n0,0\n1,1\n1,1\n", [0, 0, 1, 1]),
         ("id,42,7\n5,0,0\n6,0,0\n8,1,1\n9,1,1\n", [0, 0, 1, 1]),
         ("s9,,\ns1,0,0\ns2,0,0\ns3,1,1\n", [-1, 0, 0, 1]),
         ("@Version:0.9.1\n@SampleID:s\n@@SEQUENCEID\tBINID\np\t1\nq\t1\nr\t2\ns\t2\n", [0, 0, 1, 1]),

@@ -61,7 +61,7 @@ def is_header(first: Sequence[str], rows: Sequence[Sequence[str]], must_be_sure:
         return False
     if top[0] in (0, 1) and (np.diff(top) == 1).all():  # as pandas heads an array. Few labels may do so by chance.
         return True if len(top) > 4 or not first[0] or any(value not in below for value, below in numbers) else None
-    n_odd = sum(not below.min() <= value <= below.max() or (below % 1).all() for value, below in numbers)
+    n_odd = sum(not below.min() - 1 <= value <= below.max() or (below % 1).all() for value, below in numbers)
     is_rising_k = (np.diff(top) > 0).all() and all(value >= below.max() for value, below in numbers)
     return None if 3 * n_odd >= len(top) or is_rising_k else False
 

@@ -24,13 +24,15 @@ def pivot_answers(item: pd.Series[Any], expert: pd.Series[Any], label: pd.Series
     same, _ = pd.factorize(np.array([normalize("NFKC", str(name)).casefold() for name in experts], object))
     column, experts = np.append(same, -1)[column], experts[np.unique(same, return_index=True)[1]]
     code, labels = pd.factorize(label)
-    for at in np.flatnonzero((code >= 0) & (np.minimum(row, column) < 0))[:1]:
+    if (is_orphan := (code >= 0) & (np.minimum(row, column) < 0)).any():
+        at = int(is_orphan.argmax())
         raise InputError(f"row {at + 1:,} has a label, but no {item.name if row[at] < 0 else expert.name}")
     if len(items) * len(experts) > MAX_CELLS:
         raise InputError(f"{len(items):,} items × {len(experts):,} members are more than {MAX_CELLS:,} cells")
     table, given = np.full((len(experts), len(items)), -1, np.min_scalar_type(-1 - len(labels))), code >= 0
     table[column[given], row[given]] = code[given]
-    for at in np.flatnonzero(given & (table[column, row] != code))[:1]:
+    if (is_contradicted := given & (table[column, row] != code)).any():
+        at = int(is_contradicted.argmax())
         raise InputError(f"{expert.iloc[at]} gives the item {item.iloc[at]!r} several labels: keep one of those rows")
     kind = pd.CategoricalDtype(pd.Index(labels.tolist(), dtype="object"))
     members = {

@@ -87,9 +87,10 @@ def _find_headings(
     for at, (row, line) in enumerate(rows):
         n_filled, below = sum(map(bool, row)), full_rows(at + 1)
         is_note = not n_filled or len(row) < width - 1 or (row[0].startswith(("#", "@", "sep=")) and len(row) != width)
-        is_lone_word = width > 2 and n_filled == 1 and any(map(str.isalpha, row[0]))
+        has_ids = len({each[0] for each in below}) == len(below)
+        is_lone_word = (width > 2 or not has_ids) and n_filled == 1 < width and any(map(str.isalpha, row[0]))
         has_gaps = (len(row) == 1 or not all(row[1:])) and bool(below) and n_filled < sum(map(bool, below[0]))
-        is_title = is_note or (has_gaps and is_header_at(at + 1))
+        is_title = is_note or (has_gaps and is_header_at(at + 1) is not False)
         is_title = is_title or (is_lone_word and not looks_like(row[0], [each[0] for each in below]))
         if is_title and (header is not False or len(row) != width):
             continue
