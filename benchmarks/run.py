@@ -10,11 +10,11 @@ from masks import bsds, classes, corpus, objects
 from scale import scale, workers
 from shapes import boxes, matching, outlines, slide
 from sweep import commands, functions
-from tables import features, large, pools, speed, table1
+from tables import features, labelled, large, pools, speed, table1
 
 MASKS, TABLES = (
     (bsds, objects, crowd, classes, scores, solver, corpus, huge, scale, workers),
-    (table1, pools, features, speed, large),
+    (table1, pools, labelled, features, speed, large),
 )
 BENCHMARKS = {
     benchmark.__name__: benchmark

@@ -37,7 +37,7 @@ def table1(_data):
     scores = {}
     for seed in range(200):
         points, truth = simulation(seed)
-        pivoted = partial(cd.PivotKMeans, 3, n_members=1000, random_state=seed)
+        pivoted = partial(cd.PivotKMeans, 3, n_members=1000, reference="average", random_state=seed)
         members = pivoted().fit(points).members_
         found = {name: pivoted(criterion=name).fit_predict(points) for name in list(PAPER)[:4]}
         found |= {name: cd.combine(members, 3, method=name).labels for name in list(PAPER)[4:8]}
@@ -73,6 +73,23 @@ def pools(data):
             for draw, labels in zip(draws, found, strict=True)
         ]
         row(name, *np.mean(scores, axis=0).round(3), round(1000 * seconds / len(draws)))
+
+
+def labelled(data):
+    def scores(path):
+        points, truth, members = (np.load(path)[key] for key in ("X", "y", "members"))
+        k = len(np.unique(truth[is_known := truth >= 0]))
+        found = [cd.combine(members, k, method="average").labels]
+        found += [cd.combine(members, each).labels for each in (k, None)]
+        found += [cd.ConsensusClustering(each, random_state=0).fit_predict(points) for each in (k, None)]
+        noise_apart = [np.where(labels < 0, -1 - np.arange(len(labels)), labels) for labels in found]
+        return [adjusted_rand_score(truth[is_known], labels[is_known]) for labels in noise_apart]
+
+    row("", "average linkage", "profile", "k not given", "from features", "k not given")
+    for name in ("suite", "cells"):
+        found = list(map(scores, sorted((data / name).glob("*.npz"))))
+        row(f"{name}, tuning half", *np.mean(found[::2], axis=0).round(3))
+        row(f"{name}, other half", *np.mean(found[1::2], axis=0).round(3))
 
 
 def features(data):

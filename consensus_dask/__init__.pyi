@@ -8,6 +8,7 @@ from .api.labels import combine as combine
 from .api.labels import pivots as pivots
 from .api.masks import fuse as fuse
 from .api.objects import fuse_objects as fuse_objects
+from .api.opening import open_results as open_results
 from .api.stores import evaluate as evaluate
 from .api.stores import export as export
 from .api.stores import report as report
@@ -21,5 +22,5 @@ from .segmentation.fusion import Fusion as Fusion
 from .segmentation.regions.superpixels import superpixels as superpixels
 from .segmentation.scores.evaluation import Evaluation as Evaluation
 from .solver import Solution as Solution
-from .store.opening import open_results as open_results
 from .store.results import Results as Results
+from .workflows.stored_clustering import ClusteringEvaluation as ClusteringEvaluation

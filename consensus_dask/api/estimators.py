@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from consensus_dask.api.labels import combine
 from consensus_dask.core.types import Array, Ints, is_sparse
+from consensus_dask.ensemble.combine import combine_rows
 from consensus_dask.ensemble.pivots import find_pivots
 from consensus_dask.ensemble.scores import score_consensus
 from consensus_dask.ensemble.table.inputs import Table
@@ -20,7 +20,7 @@ from consensus_dask.features.members import make_kmeans_members, make_resampled_
 from consensus_dask.features.pivot_kmeans import fit_kmeans_from_pivots, fit_mixture_from_pivots, reference_partition
 from consensus_dask.features.projection import Features, to_dense
 from consensus_dask.features.threads import one_thread
-from consensus_dask.options import PIVOT_CRITERIA, PIVOT_LAST_STEPS, PIVOT_REFERENCES
+from consensus_dask.options import PIVOT_CRITERIA, PIVOT_LAST_STEPS, PIVOT_REFERENCES, CombineOptions
 from consensus_dask.options.checks import check_choice, checked_count
 
 
@@ -52,7 +52,7 @@ class ConsensusClustering(SampledEnsemble):
     labels_ : ndarray of shape (n_samples,)
         Each row's cluster, or -1 where most members call it noise or none saw it.
     confidence_ : ndarray of shape (n_samples,)
-        The share of the members that agree with each row's cluster.
+        Each row's mean co-association with the other rows of its cluster.
     sample_indices_ : ndarray of shape (n_sampled,)
         The rows that the members were fitted on.
     members_ : ndarray of shape (n_sampled, n_members)
@@ -110,7 +110,10 @@ class ConsensusClustering(SampledEnsemble):
             self.members_ = make_resampled_members(
                 sample, clusterers, self.n_members, self.row_fraction, self.feature_fraction, random, side_by_side
             )
-        self.consensus_ = combine(self.members_, self.n_clusters, members_in="columns")
+        rows = load_rows(Table.of(self.members_, "columns"), noise=-1)
+        # The built-in members are finer than the clusters on purpose, even where their groups recur.
+        rows = replace(rows, groups=rows.groups._replace(are_tiles=self.members is None))
+        self.consensus_ = combine_rows(rows, CombineOptions(self.n_clusters).checked())
         nearest = self._nearest_sampled_in_fit(features, side_by_side)
         self.labels_, self.confidence_ = self.consensus_.labels[nearest], self.consensus_.confidence[nearest]
         return self
@@ -149,8 +152,10 @@ class PivotKMeans(SampledEnsemble):
         How the pivots are chosen, as for `pivots`.
     n_members : int, default 100
         The number of k-means runs. More give steadier pivots, in proportionally more time. The paper has 1,000.
-    reference : {"average", "single", "complete", "ward", "kmeans"}, default "average"
+    reference : {"likeliest", "average", "single", "complete", "ward", "kmeans"}, default "likeliest"
         The groups that get a pivot each: those of a linkage of the features, or of the member with the least inertia.
+        The paper has "average", which finds small clusters, but on real data often splits off outliers instead.
+        "likeliest" takes that or "kmeans", whichever is likelier as a mixture of equal spheres.
     last_step : {"kmeans", "mixture"}, default "kmeans"
         What starts from the pivots. A Gaussian mixture suits clusters of unequal size or spread.
     max_samples : int, default 5000
@@ -199,7 +204,7 @@ class PivotKMeans(SampledEnsemble):
         *,
         criterion: str = "maxsumdiff",
         n_members: int = 100,
-        reference: str = "average",
+        reference: str = "likeliest",
         last_step: str = "kmeans",
         max_samples: int = 5_000,
         random_state: Seed = None,
@@ -232,7 +237,8 @@ class PivotKMeans(SampledEnsemble):
         # Scoring takes no empty cluster, and a cluster may have no row in the sample.
         present, labels = np.unique(self.labels_[self.sample_indices_], return_inverse=True)
         consensus = score_consensus(rows, labels, len(present), "pivot")
-        self.consensus_ = replace(consensus, labels=present[labels], clusters=consensus.clusters.set_axis(present))
+        clusters, second_best = consensus.clusters.set_axis(present), np.append(present, -1)[consensus.second_best]
+        self.consensus_ = replace(consensus, labels=present[labels], clusters=clusters, second_best=second_best)
         return self
 
     def predict(self, X: FeaturesLike) -> Array:

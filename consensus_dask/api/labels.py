@@ -1,6 +1,8 @@
 """Combining a table of labels, and its co-association matrix and pivots."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +18,7 @@ from consensus_dask.ensemble.table.inputs import Table
 from consensus_dask.errors import InputError
 from consensus_dask.execution.rows import lazy_coassociation, load_rows
 from consensus_dask.options import PIVOT_CRITERIA, CombineOptions
-from consensus_dask.options.checks import check_choice
+from consensus_dask.options.checks import check_choice, checked_renames
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -27,6 +29,9 @@ def combine(
     k: int | None = None,
     *,
     method: str | None = None,
+    kind: str | None = None,
+    key: str | Sequence[str] = (),
+    rename: Mapping[str, str] | Iterable[str] = (),
     noise: int | str | None = -1,
     prior: float | None = None,
     members_in: str | None = None,
@@ -40,10 +45,18 @@ def combine(
     members : table of shape (n_items, n_members)
         A NumPy, Zarr or Dask array, a pandas or Dask frame, or a dict of columns. Labels are whole numbers or text, and
         NaN or None means that the member did not see the item. A frame's index or id column is kept as the items' ids.
+        It may also be an AnnData, with a `key`.
     k : int, optional
         The number of clusters. By default it is found.
     method : str, optional
         A name from the reference's table of methods for clusterings. The default takes time linear in the items.
+    kind : {"clusters", "classes"}, optional
+        "classes" if the labels are names that mean the same to every member. That is assumed if they are words, no `k`
+        or `method` is given, and the members agree by name about as well as under their best matching.
+    key : str or list of str
+        The columns of a frame, or of an AnnData's `obs`, that are members; `*` stands for any text.
+    rename : mapping or list of str
+        New names for classes, as {old: new} or "OLD=NEW". It implies that kind.
     noise : int, str or None, default -1
         The label that puts an item in no group, as -1 does in DBSCAN. With None, every label is a group.
     prior : float, optional
@@ -78,9 +91,29 @@ def combine(
     >>> cd.combine({"a": ["T", "T", "B", "B"], "b": [7, 7, 3, 3], "c": [1, 2, 3, 3]}).labels.tolist()
     [0, 0, 1, 1]
     """
-    options = CombineOptions(k, method, prior, noise, members_in, time_limit, random_state).checked()
-    table = Table.of(members, members_in)
-    return replace(combine_rows(load_rows(table, noise), options), ids=table.ids)
+    renames = checked_renames(rename)
+    options = CombineOptions(k, method, prior, noise, members_in, time_limit, random_state, kind, renames).checked()
+    table = Table.of(_picked(members, [key] if isinstance(key, str) else key), members_in, find_ids=not key)
+    return _combine_table(table, options, options.k)
+
+
+def _combine_table(table: Table, options: CombineOptions, k: int | None) -> Consensus:
+    """Return the consensus with `k` clusters. Another cut reads a lazy table again, so that workers need keep none."""
+    consensus = combine_rows(load_rows(table, options.noise), replace(options, k=k))
+    if consensus.recut and not isinstance(table.values, np.ndarray | pd.DataFrame):
+        consensus = replace(consensus, recut=partial(_combine_table, table, options))
+    return replace(consensus, ids=table.ids)
+
+
+def _picked(members: LazyOrArray, key: Sequence[str]) -> LazyOrArray:
+    """Return the columns of a frame or an AnnData that match a `key`, or without one the members as they are."""
+    if not key:
+        return members
+    from consensus_dask.io.tables.anndata import members_of_obs  # it loads Arrow's readers, which are slow to import
+
+    if not isinstance(frame := members.obs if hasattr(members, "obsm") else members, pd.DataFrame):
+        raise InputError("a key picks columns of a pandas frame or an AnnData")
+    return members_of_obs(frame, key, ())
 
 
 def coassociation(members: LazyOrArray, *, noise: int | str | None = -1) -> "da.Array":

@@ -1,8 +1,9 @@
 """What is done with a finished store: evaluate it, export it, and report on it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from consensus_dask.api.failures import warn_of_failures
+from consensus_dask.api.opening import open_results
 from consensus_dask.errors import InputError
 from consensus_dask.execution.images import Progress
 from consensus_dask.io.exports.destination import ExportSummary
@@ -13,9 +14,13 @@ from consensus_dask.options.formats import EXPORTED_FORMATS, EXPORTED_TABLES
 from consensus_dask.segmentation.scores.evaluation import Evaluation
 from consensus_dask.store.layout import Store
 from consensus_dask.store.results import Results
+from consensus_dask.store.schema import ClusteringHeader
 from consensus_dask.workflows.evaluate import evaluate_store
 from consensus_dask.workflows.export import export_store
 from consensus_dask.workflows.export_plan import ExportFormats
+
+if TYPE_CHECKING:
+    from consensus_dask.workflows.stored_clustering import ClusteringEvaluation
 
 
 def evaluate(
@@ -26,24 +31,25 @@ def evaluate(
     scheduler: str | None = None,
     cluster: str | None = None,
     progress: Progress | None = None,
-) -> Evaluation:
-    """Score a corpus's consensus and its experts, against each other or against reference masks.
+) -> "Evaluation | ClusteringEvaluation":
+    """Score a store's consensus and its experts, against each other or against a reference.
 
     Parameters
     ----------
     store : str, path or Results
-        What `fuse_corpus` wrote. Its inputs are read again, and must be as they were.
+        What `fuse`, `combine` or `cluster` wrote. Its inputs are read again, and must be as they were.
     reference : str or path, optional
         A folder or pattern of masks or shapes named after the images, or one file of shapes: the truth to score
-        against, or a model's, which are scored beside the experts.
+        against, or a model's, which are scored beside the experts. For a clustering, it is a column of its input, or a
+        table with one column of labels.
     workers, scheduler, cluster, progress
         As for `fuse_corpus`.
 
     Returns
     -------
-    Evaluation
-        The tables `.means`, `.experts` and `.classes`, among others. An image that can't be scored is in `.failures`,
-        with a warning.
+    Evaluation or ClusteringEvaluation
+        For a corpus, the tables `.means`, `.experts` and `.classes`, among others. An image that can't be scored is in
+        `.failures`, with a warning. For a clustering, `.scores` has ARI, NMI and AMI.
 
     Raises
     ------
@@ -64,9 +70,12 @@ def evaluate(
     {'pairs': 0.78, 'consensus': 0.89}
     """
     worker_options = WorkerOptions.of(workers, scheduler, cluster)
-    evaluation = evaluate_store(
-        _store_of(store), _absolute_if_given(reference), worker_options, checked_progress(progress)
-    )
+    progress = checked_progress(progress)
+    if isinstance(_store_of(store).header(), ClusteringHeader):
+        from consensus_dask.workflows.stored_clustering import evaluate_clustering
+
+        return evaluate_clustering(_store_of(store), None if reference is None else str(reference))
+    evaluation = evaluate_store(_store_of(store), _absolute_if_given(reference), worker_options, progress)
     warn_of_failures(evaluation.failures, "image", "could not be scored")
     return evaluation
 
@@ -78,6 +87,7 @@ def export(
     format: str | None = None,
     tables: str = "csv",
     soft: bool = False,
+    k: int | None = None,
     overwrite: bool = False,
     workers: Workers = None,
     scheduler: str | None = None,
@@ -91,13 +101,16 @@ def export(
     store : str, path or Results
         What `fuse`, `combine` or `cluster` wrote.
     dest : str or path
-        The folder. For a clustering it may also be one `.csv` or `.parquet` file, which gets the labels.
+        The folder. For a clustering it may also be one `.csv` or `.parquet` file, which gets the labels; or an
+        `.h5ad` file that exists, to whose `obs` they are added.
     format : str, optional
         The format of the masks or objects, as `export --format` names it. By default it is the input's.
     tables : str
         The tables' format, as `export --tables` names it.
     soft : bool
         Write the soft labels too: for each class, the share of the experts who gave it to each pixel.
+    k : int, optional
+        For a clustering: export it with this number of clusters, for which its input is read again.
     overwrite : bool
         Bring an earlier export up to date. Edited files and others' files stay.
     workers, scheduler, cluster, progress
@@ -131,9 +144,13 @@ def export(
     check_choice("tables", tables, EXPORTED_TABLES)
     formats = ExportFormats(format, EXPORTED_TABLES[tables], soft)
     worker_options = WorkerOptions.of(workers, scheduler, cluster)
-    summary = export_store(
-        _store_of(store), absolute(dest), formats, overwrite, worker_options, checked_progress(progress)
-    )
+    progress = checked_progress(progress)
+    results = open_results(_store_of(store).url)
+    if k is not None:
+        if isinstance(results, Results):
+            raise InputError("k is the number of clusters of a clustering, and this store holds a corpus")
+        results = results.cut(k)
+    summary = export_store(_store_of(store), results, absolute(dest), formats, overwrite, worker_options, progress)
     warn_of_failures(summary.failures, "file", "could not be written")
     return summary
 

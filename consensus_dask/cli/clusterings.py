@@ -11,7 +11,7 @@ import click
 
 from consensus_dask.cli.options import overwriting, stacked, store_at, time_limited, where_it_runs, with_prior
 from consensus_dask.errors import InputError
-from consensus_dask.options import PIVOT_CRITERIA, PIVOT_LAST_STEPS, PIVOT_REFERENCES, CombineOptions
+from consensus_dask.options import PIVOT_CRITERIA, PIVOT_LAST_STEPS, PIVOT_REFERENCES, TABLE_KINDS, CombineOptions
 from consensus_dask.options.methods import COMBINE_METHODS, DEFAULT_COMBINE_METHOD
 
 if TYPE_CHECKING:
@@ -61,6 +61,14 @@ def _table_source(path: str, options: dict[str, Any], *, has_features: bool) -> 
 @click.argument("table")
 @table_options
 @click.option("--method", type=click.Choice(list(COMBINE_METHODS)), help=f"[default: {DEFAULT_COMBINE_METHOD}]")
+@click.option(
+    "--kind",
+    type=click.Choice(TABLE_KINDS),
+    help="Labels that are arbitrary, or names that mean the same to all. [default: from the labels]",
+)
+@click.option(
+    "--rename", multiple=True, metavar="OLD=NEW", help="Rename a class; * stands for any text. May be repeated."
+)
 @with_prior
 @click.option("--noise", default="-1", metavar="LABEL|none", help="The label that means no group. [default: -1]")
 @click.option("--members-in", type=click.Choice(["columns", "rows"]), help="Where the members are. [default: columns]")
@@ -105,7 +113,7 @@ def combine(table: str, noise: str, coassociation: bool, **given: Any) -> None:
 )
 @click.option("--members", "n_members", type=click.IntRange(1), metavar="N", help="[default: 30; 100 for pivot]")
 @click.option("--criterion", type=click.Choice(PIVOT_CRITERIA), help="For pivot. [default: maxsumdiff]")
-@click.option("--reference", type=click.Choice(PIVOT_REFERENCES), help="For pivot. [default: average]")
+@click.option("--reference", type=click.Choice(PIVOT_REFERENCES), help="For pivot. [default: likeliest]")
 @click.option("--last-step", type=click.Choice(PIVOT_LAST_STEPS), help="For pivot. [default: kmeans]")
 @overwriting
 @where_it_runs

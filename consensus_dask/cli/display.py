@@ -27,6 +27,7 @@ from consensus_dask.workflows.request import Decision
 
 if TYPE_CHECKING:
     from consensus_dask.workflows.clustering import Clustered
+    from consensus_dask.workflows.stored_clustering import ClusteringEvaluation
 
 # How many are printed before the rest is only counted, so that a summary fits a screen.
 LISTED = 5
@@ -217,6 +218,17 @@ def evaluation_as_json(scored: Evaluation) -> None:
     click.echo(json.dumps(about | rows | pooled | figures | rest, indent=2))
 
 
+def clustering_evaluation(scored: ClusteringEvaluation, as_json: bool) -> None:
+    """Print a clustering's agreement with its members or a reference."""
+    if as_json:
+        rows = json.loads(scored.scores.reset_index().to_json(orient="records", double_precision=15))
+        click.echo(json.dumps({"reference": scored.reference, "scores": rows}, indent=2))
+        return
+    table = scored.scores.rename(columns={name: name.upper() for name in ("ari", "nmi", "ami")})
+    say(f"Against {scored.reference or 'the consensus'}:")
+    say(table.rename_axis(None).to_string(float_format="{:.3f}".format, na_rep="-"))
+
+
 def exported(summary: ExportSummary, dest: str) -> None:
     """Print what an export wrote, removed and left alone."""
     written = {"mask": summary.masks, "layer": summary.layers, "soft mask": summary.soft_labels}
@@ -240,12 +252,12 @@ def clustering(clustered: Clustered, out: str, seconds: float) -> None:
     found = count(len(consensus.clusters), "cluster")
     done = f"Already finished, with {found}" if not clustered.is_new else f"Found {found} in {seconds:.1f} s"
     say(f"{done} (method {consensus.method}). The results are in {out}.")
-    clusters = consensus.clusters.sort_values("size", ascending=False, kind="stable")
-    if consensus.ids is not None:
-        clusters["pivot"] = consensus.ids[clusters["pivot"]]
+    clusters = consensus.named_clusters().sort_values("size", ascending=False, kind="stable")
     members = consensus.experts.sort_values("reliability", ascending=False, kind="stable")
     for title, table in (("Clusters", clusters), ("Members", members[["reliability", "fineness", "groups"]])):
         if len(table):
             table = table.rename_axis(index=None, columns=title)
             say("\n" + table.to_string(float_format="{:.3f}".format, na_rep="-", max_rows=LISTED_EXPERTS, min_rows=20))
+    if consensus.evidence is not None and len(leading := consensus.by_k["score"].nlargest(3)) > 1:
+        say("\nThe best scores for k: " + ", ".join(f"{k} ({score:.3f})" for k, score in leading.items()) + ".")
     say("\n".join(["", f"Mean confidence: {consensus.confidence.mean():.3f}.", *consensus.remarks()]))

@@ -133,7 +133,8 @@ def fuse(
 @click.option(
     "--reference",
     metavar="FILES",
-    help="True masks or shapes to score against, or a model's to score beside the experts: a folder or pattern.",
+    help="True masks or shapes to score against, or a model's to score beside the experts: a folder or pattern. "
+    "For a clustering, a column of its input, or a table with one.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 @where_it_runs
@@ -143,6 +144,9 @@ def evaluate(out: str, reference: str | None, as_json: bool, worker_options: Wor
 
     with display.progress_bar("Scoring") as progress:
         evaluation = cd.evaluate(out, reference, progress=progress, **as_keywords(worker_options))
+    if not isinstance(evaluation, cd.Evaluation):
+        display.clustering_evaluation(evaluation, as_json)
+        return
     (display.evaluation_as_json if as_json else display.evaluation)(evaluation)
     if evaluation.failures:
         raise SystemExit(1)

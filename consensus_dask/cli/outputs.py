@@ -19,6 +19,7 @@ from consensus_dask.options.formats import EXPORTED_FORMATS, EXPORTED_TABLES
 )
 @click.option("--tables", type=click.Choice(list(EXPORTED_TABLES)), default="csv", help="[default: csv]")
 @click.option("--soft", is_flag=True, help="Also write, for each class, the share of the experts who gave it.")
+@click.option("-k", type=click.IntRange(1), metavar="K", help="Export a clustering with K clusters instead.")
 @click.option(
     "--overwrite", is_flag=True, help="Bring an earlier export up to date. Edited files and others' files stay."
 )
@@ -29,12 +30,14 @@ def export(
     mask_format: str | None,
     tables: str,
     soft: bool,
+    k: int | None,
     overwrite: bool,
     worker_options: WorkerOptions,
 ) -> None:
     """Write the masks or objects, and the tables, of a store into the folder DEST.
 
-    For a clustering, DEST may also be one .csv or .parquet file, which gets the labels.
+    For a clustering, DEST may also be one .csv or .parquet file, which gets the labels; or an .h5ad file that
+    exists, to whose obs they are added.
     """
     from consensus_dask.cli import display
 
@@ -45,6 +48,7 @@ def export(
             format=mask_format,
             tables=tables,
             soft=soft,
+            k=k,
             overwrite=overwrite,
             progress=progress,
             **as_keywords(worker_options),

@@ -8,6 +8,7 @@ HEADINGS = {
     **{"reliability_low": "low", "reliability_high": "high", "dice_low": "low", "dice_high": "high"},
     **{"object_f1_low": "low", "object_f1_high": "high"},
     **{"object_precision": "precision", "object_recall": "recall", "panoptic_quality": "PQ"},
+    **{"pac": "PAC", "cdf_area": "CDF area"},
     **{"hd95": "HD95", "mean_surface_distance": "MSD", "confused_with": "taken for", "confused_share": "share"},
 }
 

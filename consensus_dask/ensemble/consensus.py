@@ -1,16 +1,19 @@
 """The result of combining a table of labels."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from consensus_dask.core.types import Array, Ints
+from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.core.words import count
 from consensus_dask.ensemble.table.coassociation import coassociation
 from consensus_dask.errors import InputError
 from consensus_dask.model.agreement import TWO_EXPERTS_NOTE
+from consensus_dask.options.checks import checked_count
 from consensus_dask.plotting import figures
 
 if TYPE_CHECKING:
@@ -28,6 +31,13 @@ class HeatMapSample(NamedTuple):
     groups: Array
 
 
+class EvidenceForK(NamedTuple):
+    """The table `by_k`, and for each item of the heat map's sample its cluster at each k: (n_items, n_rows)."""
+
+    table: pd.DataFrame
+    sample_labels: Array
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Consensus:
     """One clustering that stands for many, with scores for its items, its clusters and the members.
@@ -39,7 +49,11 @@ class Consensus:
     labels : ndarray of shape (n_items,)
         Each item's cluster, numbered from 0 in order of first appearance. It is -1 for noise and for unseen items.
     confidence : ndarray of shape (n_items,)
-        For each item, the share of the members who saw it whose group there matches its cluster.
+        For each item, its mean co-association with the other items of its cluster. For one that is alone there, it is
+        the share of the members that leave it alone too.
+    second_best, margin : ndarray of shape (n_items,), or None
+        The other cluster with which each item has the highest mean co-association, or -1 if no member links it to any;
+        and by how much its confidence is higher than that. A store of format 1 has neither.
     experts : DataFrame
         A row for each member, in the input's order: `reliability`, `fineness`, `theta0`, `theta1` and its number of
         `groups`.
@@ -59,7 +73,16 @@ class Consensus:
     optimal : bool
         Whether fbes proved its partition the best of those that keep equal rows together.
     items : DataFrame
-        A row for each item, indexed by its id: `label` and `confidence`.
+        A row for each item, indexed by its id: `label`, `confidence`, `second_best` and `margin`.
+    names : list of str, or None
+        Each cluster's name, where the members' labels are names. `items` then has the column `name` too.
+    classes, confusion : list of str and ndarray of shape (n_members, n_classes, n_classes), or None
+        All names that the members use; and `confusion[member, true, given]`, the share of the items of one name to
+        which a member gives the other.
+    has_structure : bool
+        Whether the members agree more than by chance. If not, and no k was given, there is one cluster.
+    by_k : DataFrame
+        The evidence for each number of clusters, which docs/ensembles.md explains. The choice is made on `score`.
 
     Examples
     --------
@@ -82,6 +105,15 @@ class Consensus:
     gap: float | None = None
     converged: bool = True
     sample: HeatMapSample | None = None
+    second_best: Array | None = None
+    margin: Array | None = None
+    has_structure: bool = True
+    names: list[str] | None = None
+    classes: list[str] | None = None
+    confusion: Floats | None = None
+    # What is needed only on request: the evidence, if the method has any, and the way to another k.
+    find_evidence: Callable[[], EvidenceForK] | None = None
+    recut: Callable[[int], Consensus] | None = None
 
     @property
     def optimal(self) -> bool:
@@ -90,12 +122,44 @@ class Consensus:
 
     @property
     def items(self) -> pd.DataFrame:
-        """A row for each item, indexed by its id: `label` and `confidence`."""
-        return pd.DataFrame({"label": self.labels, "confidence": self.confidence}, self.ids, copy=False)
+        """A row for each item, indexed by its id: `label`, `confidence`, `second_best` and `margin`."""
+        columns = {
+            "label": self.labels,
+            "confidence": self.confidence,
+            "second_best": self.second_best,
+            "margin": self.margin,
+        }
+        table = pd.DataFrame({name: each for name, each in columns.items() if each is not None}, self.ids, copy=False)
+        return table.assign(name=pd.Categorical.from_codes(self.labels, pd.Index(self.names))) if self.names else table
+
+    def named_clusters(self) -> pd.DataFrame:
+        """Return `clusters` for people to read: with any names, and with each pivot's id."""
+        table = self.clusters if self.ids is None else self.clusters.assign(pivot=self.ids[self.clusters["pivot"]])
+        return table.assign(name=self.names) if self.names else table
+
+    @cached_property
+    def evidence(self) -> EvidenceForK | None:
+        """What `by_k` and the report show, or None if the method cuts no tree."""
+        return self.find_evidence() if self.find_evidence else None
+
+    @property
+    def by_k(self) -> pd.DataFrame:
+        """The evidence for each number of clusters. The choice is made on `score`."""
+        if self.evidence is None:
+            raise InputError(f"this result, by the method {self.method}, has no evidence for other k: use the default")
+        return self.evidence.table
+
+    def cut(self, k: int) -> "Consensus":
+        """Return the result of the same members with `k` clusters. For a store, its input is read once more."""
+        if checked_count("k", k) == len(self.clusters):
+            return self
+        if self.recut is None:
+            raise InputError(f"this result, by the method {self.method}, can't be cut at another k")
+        return replace(self.recut(k), ids=self.ids)
 
     def remarks(self) -> list[str]:
         """Return the caveats that a reader should know before relying on the result, one sentence each."""
-        remarks = []
+        remarks = [] if self.has_structure else ["No structure was found: the members agree no more than by chance."]
         if n_noise := np.count_nonzero(self.labels < 0):
             remarks.append(f"Items labelled -1, being noise to most members or seen by none: {n_noise:,}.")
         if self.gap:
@@ -106,10 +170,11 @@ class Consensus:
             remarks.append(TWO_EXPERTS_NOTE)
         return remarks
 
-    def heat_map(self) -> tuple[Array, Ints]:
+    def heat_map(self, k: int | None = None) -> tuple[Array, Ints]:
         """Return the co-association matrix of the sampled items and their labels, both in the order for drawing.
 
-        The largest cluster comes first, and within a cluster similar items lie side by side.
+        With a `k` from `by_k`, the labels are those at that k. The largest cluster comes first, and within a cluster
+        similar items lie side by side.
         """
         from scipy.cluster.hierarchy import leaves_list, linkage
 
@@ -117,8 +182,11 @@ class Consensus:
             raise InputError("this store has no sample of the co-association: make it again with --overwrite")
         matrix = coassociation(self.sample.groups, self.sample.groups)
         np.fill_diagonal(matrix, 1)
-        labels = self.labels[self.sample.items]
-        cluster_size = self.clusters["size"].reindex(labels, fill_value=0).to_numpy()
+        labels, sizes = self.labels[self.sample.items], self.clusters["size"]
+        if k is not None and self.evidence is not None:
+            labels = np.where(labels < 0, -1, self.evidence.sample_labels[:, self.by_k.index.get_loc(k)])
+            sizes = pd.Series(labels[labels >= 0]).value_counts()
+        cluster_size = sizes.reindex(labels, fill_value=0).to_numpy()
         distances = 1.0 - matrix[np.triu_indices(len(matrix), 1)]
         leaves = leaves_list(linkage(distances, "average", optimal_ordering=True)) if len(distances) else [0]
         order = np.lexsort((np.argsort(leaves), labels, -cluster_size))

@@ -4,24 +4,15 @@ Here the clusters are numbered 0 to k - 1, and label k marks the items outside a
 arrays. A `Consensus` has -1 in its place.
 """
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 
 from consensus_dask.core.grouping import group_sums, renumber, safe_divide
-from consensus_dask.core.types import Array, Floats, Ints
+from consensus_dask.core.types import Array, Ints
 from consensus_dask.ensemble.consensus import Consensus, HeatMapSample
+from consensus_dask.ensemble.items import score_items
 from consensus_dask.ensemble.pivots import coassociation_sums, pivots_from_sums
-from consensus_dask.ensemble.table.counts import (
-    CountTable,
-    cluster_of_entries,
-    cluster_sizes,
-    count_table_in_blocks,
-    pair_votes,
-    sum_entries_by_row,
-)
-from consensus_dask.ensemble.table.groups import Groups, count_voters
+from consensus_dask.ensemble.table.counts import CountTable, count_table_in_blocks, pair_votes
 from consensus_dask.ensemble.table.rows import Rows
 from consensus_dask.model.agreement import scores_from_pair_counts
 
@@ -57,11 +48,20 @@ def score_consensus(rows: Rows, labels: Ints, k: int, method: str) -> Consensus:
     """
     counts = count_table_in_blocks(rows, labels, k + 1)
     clusters = _score_clusters(rows, labels, k, counts)
-    [confidence] = rows.map_items(partial(_item_confidence, counts, _find_matches(counts, rows.groups, k)), labels)
+    confidence, second_best, margin = score_items(rows, labels, counts[:k])
     experts = _score_members(rows, counts[:k])
     items = _pick_heat_map_items(labels, clusters["size"].to_numpy(), clusters["pivot"].to_numpy())
     sample = HeatMapSample(items, rows.take(items))
-    return Consensus(mark_noise(labels, k), confidence, experts, clusters, method, sample=sample)
+    return Consensus(
+        mark_noise(labels, k),
+        confidence,
+        experts,
+        clusters,
+        method,
+        sample=sample,
+        second_best=second_best,
+        margin=margin,
+    )
 
 
 def _score_clusters(rows: Rows, labels: Ints, k: int, counts: CountTable) -> pd.DataFrame:
@@ -104,37 +104,3 @@ def _pick_heat_map_items(labels: Ints, sizes: Array, pivots: Array) -> Ints:
     n_eligible = len(labels if eligible is None else eligible)
     drawn = np.random.default_rng(0).choice(n_eligible, min(n_eligible, MAX_HEAT_MAP_ITEMS), replace=False)
     return np.union1d(drawn if eligible is None else eligible[drawn], pivots[largest])
-
-
-def _find_matches(counts: CountTable, groups: Groups, k: int) -> Floats:
-    """Find which groups of the members (input clusterings) correspond to which of the `k` consensus clusters.
-
-    `counts` is the sparse contingency table of clusters × groups. Return, for each of its stored entries, 1 if the
-    cluster and the group match, and otherwise 0.
-
-    They match if the cluster is the group's best by IoU, or the group is the cluster's best among its member's groups.
-    Either will do, since members may be finer or coarser than the consensus. IoU is over the items that the member saw.
-    """
-    cluster, group = cluster_of_entries(counts), counts.indices.astype(np.int64)
-    cluster_and_member = cluster * groups.n_members + groups.member[group]
-    n_unseen = group_sums(cluster_and_member, counts.data * groups.is_unseen[group])[cluster_and_member]
-    n_seen = cluster_sizes(counts, groups)[cluster] - n_unseen
-    can_match = groups.is_real[group] & (cluster < k)
-    iou = safe_divide(counts.data, (n_seen + groups.size[group] - counts.data) * can_match, 0.0)
-    is_best = np.zeros(len(iou), bool)
-    for key in (cluster_and_member, group):
-        best_iou = np.zeros(key.max() + 1)
-        np.maximum.at(best_iou, key, iou)
-        is_best |= iou == best_iou[key]
-    return (is_best & (iou > 0)).astype(np.float64)
-
-
-def _item_confidence(counts: CountTable, matches: Floats, row_groups: Array, labels: Ints) -> list[Array]:
-    """Return each row's confidence: the share of the members who labelled it whose group matches its cluster.
-
-    `row_groups` holds the rows' group in each member (input clustering), and `labels` their clusters. `matches` is 1
-    for each entry of the contingency table `counts` whose cluster and group match. The result is a list of one array,
-    as `Rows.map_items` needs.
-    """
-    [n_matching] = sum_entries_by_row(row_groups, labels, counts, matches[:, None])
-    return [safe_divide(n_matching, count_voters(row_groups), 0.0).astype(np.float32)]

@@ -54,9 +54,16 @@ class SampledEnsemble(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
         The confidence is that of a near sampled row, or 0 if that row has another label.
         """
-        nearest = self._nearest_sampled(self._validate_features(X))
-        labels = self._predict_given_nearest(X, nearest)
-        return labels, self.consensus_.confidence[nearest] * (self.consensus_.labels[nearest] == labels)
+        labels, confidence, _, _ = self.score_rows(X)
+        return labels, confidence
+
+    def score_rows(self, X: FeaturesLike) -> tuple[Array, ...]:
+        """Return the same as `assess`, and then each row's second-best cluster and its margin over that."""
+        nearest, sampled = self._nearest_sampled(self._validate_features(X)), self.consensus_
+        labels, near_labels = self._predict_given_nearest(X, nearest), sampled.labels[nearest]
+        second_best, margin = (np.asarray(each)[nearest] for each in (sampled.second_best, sampled.margin))
+        agrees = near_labels == labels
+        return labels, sampled.confidence[nearest] * agrees, np.where(agrees, second_best, near_labels), margin * agrees
 
     def _predict_given_nearest(self, X: FeaturesLike, nearest: Ints) -> Array:
         """Return `predict(X)`, given the position of each row's `nearest` row in the fitted sample.

@@ -35,11 +35,14 @@ class EnsembleEstimator(Protocol):
     def get_params(self) -> dict[str, object]:
         """Return the constructor's arguments by name."""
 
+    def set_params(self, **parameters: object) -> object:
+        """Replace some of the constructor's arguments."""
+
     def fit(self, X: Features) -> object:
         """Cluster the rows, and set `sample_indices_` and `consensus_`."""
 
-    def assess(self, X: Features) -> tuple[Array, Array]:
-        """Return each row's label and confidence."""
+    def score_rows(self, X: Features) -> tuple[Array, ...]:
+        """Return each row's label, confidence, second-best cluster and margin."""
 
 
 class FeatureBlock(NamedTuple):
@@ -85,18 +88,21 @@ def cluster_features(
     estimator.fit(sparse.vstack(parts) if is_sparse(parts[0]) else np.concatenate(parts))
 
     sampled_rows, consensus = fit_rows[estimator.sample_indices_], estimator.consensus_
-    labels, confidence = consensus.labels, consensus.confidence
+    by_row = of_sample = [consensus.labels, consensus.confidence, consensus.second_best, consensus.margin]
     if len(sampled_rows) < n_rows:
         results = parallel_map(partial(_label_block, estimator), blocks)
-        labels, confidence = (np.concatenate(part) for part in zip(*results, strict=True))
-        labels[sampled_rows], confidence[sampled_rows] = consensus.labels, consensus.confidence
-    return _extend_consensus(consensus, sampled_rows, labels, confidence)
+        by_row = [np.concatenate(part) for part in zip(*results, strict=True)]
+        for values, known in zip(by_row, of_sample, strict=True):
+            np.asarray(values)[sampled_rows] = known
+    return _extend_consensus(consensus, sampled_rows, *map(np.asarray, by_row))
 
 
-def _extend_consensus(consensus: Consensus, sampled_rows: Ints, labels: Array, confidence: Array) -> Consensus:
+def _extend_consensus(
+    consensus: Consensus, sampled_rows: Ints, labels: Array, confidence: Array, second_best: Array, margin: Array
+) -> Consensus:
     """Extend the `consensus` of a sample of rows to all rows, and return the new `Consensus`.
 
-    `sampled_rows` holds the sample's indices among all rows, and `labels` and `confidence` cover all rows. Clusters are
+    `sampled_rows` holds the sample's indices among all rows, and the other arrays cover all rows. Clusters are
     numbered again by first appearance, and sizes and indices then refer to all rows. A cluster that has no row in the
     sample gets its first row as its pivot (its representative).
     """
@@ -107,7 +113,18 @@ def _extend_consensus(consensus: Consensus, sampled_rows: Ints, labels: Array, c
     clusters["pivot"] = np.where(clusters["pivot"].isna(), first_rows, clusters["pivot"]).astype(np.int64)
     clusters.index = pd.RangeIndex(k, name="cluster")
     sample = consensus.sample and consensus.sample._replace(items=sampled_rows[consensus.sample.items])
-    return replace(consensus, labels=mark_noise(numbered, k), confidence=confidence, clusters=clusters, sample=sample)
+    new_number = np.full(int(max(labels.max(), second_best.max())) + 2, -1, np.int32)  # the last is for -1
+    new_number[labels[first_rows]] = np.arange(k)
+    return replace(
+        consensus,
+        labels=mark_noise(numbered, k),
+        clusters=clusters,
+        sample=sample,
+        confidence=confidence,
+        second_best=new_number[second_best],
+        margin=margin,
+        recut=None,
+    )
 
 
 def _make_block(features: LazyOrArray, start: int, stop: int) -> FeatureBlock:
@@ -133,6 +150,6 @@ def _check_and_take_rows(block: FeatureBlock, start: int, rows: Ints) -> LazyOrA
     return values[rows]
 
 
-def _label_block(estimator: EnsembleEstimator, block: FeatureBlock) -> tuple[Array, Array]:
-    """Read a block, and return the label and the confidence that a fitted estimator gives each of its rows."""
-    return estimator.assess(block.read())
+def _label_block(estimator: EnsembleEstimator, block: FeatureBlock) -> tuple[Array, ...]:
+    """Read a block, and return the label and the scores that a fitted estimator gives each of its rows."""
+    return estimator.score_rows(block.read())

@@ -20,14 +20,28 @@ from consensus_dask.features.projection import Features
 def reference_partition(points: Array, k: int, method: str, members: Array, inertias: Floats) -> Ints:
     """Return a first clustering of the points into `k` clusters, from each of which a pivot will be chosen.
 
-    A pivot is a representative point that becomes an initial centre. `method` is a SciPy linkage, or "kmeans" to take
-    the best of the k-means runs whose labels are the columns of `members` and whose inertias are `inertias`. Raise
-    `InputError` if there are fewer than k distinct clusters or points.
+    A pivot is a representative point that becomes an initial centre. `method` is a SciPy linkage; "kmeans" to take
+    the best of the k-means runs whose labels are the columns of `members` and whose inertias are `inertias`; or
+    "likeliest". Raise `InputError` if there are fewer than k distinct clusters or points.
     """
-    labels = members[:, inertias.argmin()] if method == "kmeans" else _linkage_labels(points, k, method)
+    best_member = members[:, inertias.argmin()]
+    if method == "likeliest":
+        candidates = _linkage_labels(points, k, "average"), best_member
+        labels = max(candidates, key=lambda each: (len(np.unique(each)), _log_likelihood(points, each)))
+    else:
+        labels = best_member if method == "kmeans" else _linkage_labels(points, k, method)
     if len(np.unique(labels)) < k or len(np.unique(points, axis=0)) < k:
         raise InputError(f"n_clusters is {k}, but the reference has fewer distinct groups")
     return renumber(labels)[0]
+
+
+def _log_likelihood(points: Array, labels: Array) -> float:
+    """Return that of a partition, but for a constant, if clusters are Gaussian spheres of one radius."""
+    cluster, n_points = renumber(labels.astype(np.int64))[0], len(points)
+    sizes, sums = np.bincount(cluster), np.zeros((cluster.max() + 1, points.shape[1]))
+    np.add.at(sums, cluster, points)
+    inertia = np.square(points - (sums / sizes[:, None])[cluster]).sum()
+    return float(sizes @ np.log(sizes / n_points) - points.size / 2 * np.log(inertia + 1e-300))
 
 
 def _linkage_labels(points: Array, k: int, method: str) -> Array:

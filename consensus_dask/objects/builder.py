@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from consensus_dask.core.jit import kernel
+from consensus_dask.core.names import class_key
 from consensus_dask.core.types import Floats, Ints
 from consensus_dask.errors import InputError
 from consensus_dask.objects.edges import areas_of, ring_area
@@ -22,7 +23,6 @@ from consensus_dask.objects.shapes import (
     Form,
     Outlines,
     Shapes,
-    class_key,
     measure_bounds,
 )
 

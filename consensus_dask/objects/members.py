@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from consensus_dask.core.jit import kernel
+from consensus_dask.core.names import class_key
 from consensus_dask.core.types import Bools, Floats, Ints
 from consensus_dask.objects.overlaps import Overlaps
-from consensus_dask.objects.shapes import NO_CLASS, Shapes, class_key, starts
+from consensus_dask.objects.shapes import NO_CLASS, Shapes, starts
 
 
 class Members(NamedTuple):

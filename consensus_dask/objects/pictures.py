@@ -7,10 +7,11 @@ import numpy as np
 import shapely
 from PIL import Image, ImageDraw, ImageFont
 
+from consensus_dask.core.names import class_key
 from consensus_dask.core.types import Array, Floats
 from consensus_dask.errors import InputError
 from consensus_dask.objects.pixels import Size, size_that_holds
-from consensus_dask.objects.shapes import NO_CLASS, Shapes, class_key, text_hash
+from consensus_dask.objects.shapes import NO_CLASS, Shapes, text_hash
 from consensus_dask.objects.table import FusedObjects
 from consensus_dask.plotting.scenes import BACKDROP_RGB, CONFIDENCE_COLORMAP, Scene, dim_photo, label_colours
 from consensus_dask.plotting.views import PICTURE_SIDE

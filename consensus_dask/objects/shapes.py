@@ -8,12 +8,12 @@ from enum import IntEnum
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 
 from consensus_dask.core.grouping import HASH_MULTIPLIER
 from consensus_dask.core.jit import kernel
+from consensus_dask.core.names import class_key
 from consensus_dask.core.types import Bools, Floats, Ints
 
 NO_CLASS = -1
@@ -211,12 +211,6 @@ def concatenate(tables: Sequence[Shapes]) -> Shapes:
     attribute, ring_start = np.array(new_attribute, np.int64)[attribute], np.append(ring_start, len(vertices))
     shapes = Shapes(form, plane, label, attribute, bounds, rings, ring_start, vertices, [], list(attributes))
     return shapes.renamed([name for table in tables for name in table.classes])
-
-
-@lru_cache(4096, typed=True)
-def class_key(name: Hashable) -> str:
-    """Return a class's name in the form in which names are compared: without regard to case or spaces."""
-    return "".join(normalize("NFKC", str(name)).casefold().split())
 
 
 @kernel

@@ -14,14 +14,16 @@ from consensus_dask.options.checks import (
     checked_label,
     checked_prior,
     checked_radius,
+    checked_renames,
     checked_time_limit,
 )
 from consensus_dask.options.methods import COMBINE_METHODS, FUSE_METHODS, KINDS, CombineMethod, FuseMethod, methods_for
 from consensus_dask.options.quorum import Quorum, checked_quorum
 
 PIVOT_CRITERIA = ("maxsumdiff", "maxsumint", "minsumnoint", "mus")
-PIVOT_REFERENCES = ("average", "single", "complete", "ward", "kmeans")
+PIVOT_REFERENCES = ("likeliest", "average", "single", "complete", "ward", "kmeans")
 PIVOT_LAST_STEPS = ("kmeans", "mixture")
+TABLE_KINDS = ("clusters", "classes")
 PALETTES = ("indices", "colours")
 BLANKS = ("empty", "unseen")
 QUEUES = ("slurm", "pbs", "sge", "lsf")
@@ -136,10 +138,19 @@ class CombineOptions:
     members_in: str | None = None
     time_limit: float | None = None
     random_state: int = 0
+    kind: str | None = None
+    rename: tuple[str, ...] = ()
 
     def checked(self) -> CombineOptions:
         """Return the same choices with all that they imply filled in, or raise if they contradict each other."""
         method, prior = _method_and_prior(self.method, self.prior, COMBINE_METHODS)
+        kind, rename = self.kind or ("classes" if self.rename else None), checked_renames(self.rename)
+        if kind is not None:
+            check_choice("kind", kind, TABLE_KINDS)
+        if kind == "classes" and (method or self.k is not None):
+            raise InputError("classes are found by a vote on their names, so give no k, method or prior with them")
+        if kind != "classes" and rename:
+            raise InputError("the labels of clusters have no meaning, so there is nothing to rename")
         takes_k = "optional" if method is None else COMBINE_METHODS[method].k
         if takes_k == "refused" and self.k is not None:
             raise InputError(f"{method} finds k itself, so give no k: a prior steers it, from 0 (fine) to 1 (coarse)")
@@ -149,7 +160,9 @@ class CombineOptions:
             check_choice("members_in", self.members_in, ("rows", "columns"))
         k = None if self.k is None else checked_count("k", self.k)
         seed, seconds = checked_count("random_state", self.random_state, 0), checked_time_limit(self.time_limit)
-        return replace(self, k=k, method=method, prior=prior, time_limit=seconds, random_state=seed)
+        return replace(
+            self, k=k, method=method, prior=prior, time_limit=seconds, random_state=seed, kind=kind, rename=rename
+        )
 
 
 def _method_and_prior(

@@ -1,5 +1,6 @@
 """Charts, each drawn on the matplotlib axes that it is given."""
 
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -175,3 +176,38 @@ def _style_axes(axes: Axes, x_label: str, y_label: str) -> None:
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0, labelsize=9, colors=TEXT_COLOUR)
     axes.grid(color=GRID_COLOUR)
+
+
+def plot_by_k(axes: Axes, by_k: pd.DataFrame, chosen_k: int) -> None:
+    """Draw a curve over k for each column of a table, and mark the k of the result."""
+    for (name, values), colour in zip(by_k.items(), (BLUE, RED, TEXT_COLOUR, "#0d9488"), strict=False):
+        axes.plot(by_k.index, values, marker="o", markersize=3, color=colour, label=str(name), zorder=3)
+    axes.axvline(chosen_k, color=TEXT_COLOUR, linestyle=":", linewidth=1)
+    axes.locator_params(axis="x", integer=True)
+    axes.set_ylim(0, max(1.05, by_k.to_numpy(float).max() * 1.05))
+    axes.legend(frameon=False, fontsize=9, labelcolor=TEXT_COLOUR)
+    _style_axes(axes, "k, the number of clusters", "")
+
+
+def plot_splits(axes: Axes, labels_by_k: pd.DataFrame) -> None:
+    """Draw how clusters split: a row of dots for each column k of some items' labels, joined where items pass."""
+    ks = labels_by_k.columns.tolist()
+    ordered = labels_by_k.sort_values(ks).reset_index(drop=True)
+    places = {k: ordered.index.to_series().groupby(ordered[k]).median() for k in ks}
+    for row, k in enumerate(ks):
+        axes.scatter(
+            places[k],
+            [row] * len(places[k]),
+            12 + 500 * ordered[k].value_counts(normalize=True).sort_index(),
+            BLUE,
+            zorder=3,
+        )
+    for row, (k, finer) in enumerate(pairwise(ks)):
+        for parent, child, size in ordered.groupby([k, finer]).size().reset_index().to_numpy().tolist():
+            ends = places[k][parent], places[finer][child]
+            axes.plot(ends, (row, row + 1), color=TEXT_COLOUR, alpha=0.45, linewidth=0.3 + 14 * size / len(ordered))
+    axes.set_yticks(range(len(ks)), list(map(str, ks)))
+    axes.set_xticks([])
+    axes.margins(0.08)
+    axes.invert_yaxis()
+    _style_axes(axes, "clusters, by size", "k")

@@ -45,8 +45,15 @@ def plan_documents(
     if is_one_table:
         folder, _, name = dest.rpartition("/")
         return ExportList(folder, only=name), {name: partial(encode_table, items, suffix_of(name))}
-    clusters = results.clusters.assign(pivot=items.index[results.clusters["pivot"]])
+    clusters = results.named_clusters()
     tables = {"labels": items, "experts": results.experts, "clusters": clusters}
+    if results.evidence is not None:
+        tables["by_k"] = results.by_k
+    if results.confusion is not None:
+        cells = pd.MultiIndex.from_product(
+            [results.experts.index, *[results.classes or []] * 2], names=["expert", "name", "given"]
+        )
+        tables["confusion"] = pd.DataFrame({"share": results.confusion.ravel()}, cells).query("share > 0")
     return ExportList(dest), {
         name + table_suffix: partial(encode_table, each, table_suffix) for name, each in tables.items()
     }

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ import pandas as pd
 from msgspec.structs import replace
 
 from consensus_dask.core.types import Array, LazyOrArray
-from consensus_dask.ensemble.consensus import Consensus, HeatMapSample
+from consensus_dask.ensemble.consensus import Consensus, EvidenceForK, HeatMapSample
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
 from consensus_dask.io.stamps import checksum
@@ -58,6 +59,12 @@ def save_consensus(
     if consensus.sample is not None:
         arrays |= {f"sample/{name}": values for name, values in consensus.sample._asdict().items()}
         groups[f"sample/{METADATA}"] = group_metadata({})
+    if consensus.second_best is not None and consensus.margin is not None:
+        arrays |= {"second_best": consensus.second_best, "margin": consensus.margin}
+    if consensus.evidence is not None:
+        arrays["sample/labels_by_k"] = consensus.evidence.sample_labels.astype(np.int32)
+    if consensus.confusion is not None:
+        arrays["confusion"] = consensus.confusion
     if consensus.ids is not None:
         arrays["ids"] = _storable_ids(consensus.ids)
     if coassociation is not None:
@@ -88,10 +95,24 @@ def _header_result(consensus: Consensus) -> ClusteringResult:
 
     The scores are those of the input clusterings. Everything else is stored as arrays.
     """
-    experts = msgspec.convert(json.loads(consensus.experts.to_json(orient="split", double_precision=15)), StoredTable)
+
+    def stored(table: pd.DataFrame) -> StoredTable:
+        return msgspec.convert(json.loads(table.to_json(orient="split", double_precision=15)), StoredTable)
+
+    by_k = consensus.evidence and stored(consensus.by_k)
     id_name = None if consensus.ids is None or consensus.ids.name is None else str(consensus.ids.name)
     gap = None if consensus.gap is None else float(consensus.gap)
-    return ClusteringResult(consensus.method, gap, bool(consensus.converged), experts, id_name)
+    return ClusteringResult(
+        consensus.method,
+        gap,
+        bool(consensus.converged),
+        stored(consensus.experts),
+        id_name,
+        by_k,
+        consensus.has_structure,
+        consensus.names,
+        consensus.classes,
+    )
 
 
 def load_consensus(store: Store) -> Consensus:
@@ -106,18 +127,30 @@ def load_consensus(store: Store) -> Consensus:
     if isinstance(stored, format1.UncheckedFiles):
         format1.check_sizes(store, labels, clusters["size"].to_numpy())
     ids = read("ids") if stored.has("ids") else None
-    experts = pd.DataFrame(result.experts.data, result.experts.index, result.experts.columns, dtype=float)
+    by_k = None if result.by_k is None else _as_frame(result.by_k, "k")
     return Consensus(
         labels=labels,
         confidence=read("confidence"),
-        experts=experts.rename_axis("expert").astype({"groups": int}),
+        experts=_as_frame(result.experts, "expert").astype({"groups": int}),
         clusters=clusters.rename_axis("cluster"),
         method=result.method,
         ids=None if ids is None else pd.Index(ids if ids.dtype.kind in "iu" else ids.tolist(), name=result.id_name),
         gap=result.gap,
         converged=result.converged,
         sample=HeatMapSample(read("sample/items"), read("sample/groups")) if stored.has("sample/items") else None,
+        second_best=read("second_best") if stored.has("second_best") else None,
+        margin=read("margin") if stored.has("margin") else None,
+        has_structure=result.has_structure,
+        names=result.names,
+        classes=result.classes,
+        confusion=read("confusion") if result.classes else None,
+        find_evidence=None if by_k is None else partial(EvidenceForK, by_k, read("sample/labels_by_k")),
     )
+
+
+def _as_frame(table: StoredTable, index_name: str) -> pd.DataFrame:
+    """Return a table of a header as a frame."""
+    return pd.DataFrame(table.data, table.index, table.columns, dtype=float).rename_axis(index_name)
 
 
 def _open_result(store: Store) -> tuple[ClusteringResult, CheckedFiles | format1.UncheckedFiles]:

@@ -209,6 +209,10 @@ class ClusteringResult(Struct):
     converged: bool
     experts: StoredTable
     id_name: str | None
+    by_k: StoredTable | None = None
+    has_structure: bool = True
+    names: list[str] | None = None
+    classes: list[str] | None = None
 
 
 class ClusteringHeader(Struct, kw_only=True):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from consensus_dask.core.names import class_key, renaming
 from consensus_dask.core.words import listed
 from consensus_dask.errors import InputError
 from consensus_dask.execution.images import for_each_image
@@ -21,8 +22,7 @@ from consensus_dask.io.corpus.palettes import (
 )
 from consensus_dask.io.corpus.read import read_files
 from consensus_dask.io.masks import has_palette, read_segments
-from consensus_dask.io.shapes.vocabulary import ClassEntry, renaming
-from consensus_dask.objects.shapes import class_key
+from consensus_dask.io.shapes.vocabulary import ClassEntry
 from consensus_dask.options import Options
 from consensus_dask.options.formats import holds_shapes
 from consensus_dask.segmentation.legend import Segment

@@ -1,6 +1,7 @@
 """Clustering a file's features through an ensemble, into a store."""
 
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
@@ -33,30 +34,24 @@ def cluster(
     result, and `worker_options` says where the work runs. Return the consensus, and whether it was computed now or was
     already in the store.
     """
+    settings = {"method": method, **estimator.get_params()}
+    plan_for = partial(plan_clustering, estimator, method, source.features_in)
+    return cluster_into_store(source, store, settings, plan_for, overwrite, worker_options)
 
-    def plan_for(matrix: Matrix) -> Plan:
-        """Check that the table has at least k rows, and return the `Plan` that clusters it."""
-        matrix = _turned(matrix) if source.features_in == "rows" else matrix
-        n_items, n_features = matrix.values.shape
-        if estimator.n_clusters and estimator.n_clusters > n_items:
-            raise InputError(f"-k is {estimator.n_clusters}, but it has only {n_items:,} rows")
-        max_fit_rows = max(estimator.max_samples, MAX_PIVOT_CELLS // n_features if method == "pivot" else 0)
 
-        def compute() -> tuple[Consensus, None]:
-            """Return the consensus of all rows, and no co-association matrix."""
-            consensus = cluster_features(as_numeric_rows(matrix.values), estimator, max_fit_rows, side_by_side)
-            return replace(consensus, ids=matrix.ids, method=method), None
+def plan_clustering(estimator: EnsembleEstimator, method: str, features_in: str, matrix: Matrix) -> Plan:
+    """Check that a table has at least k items, and return the `Plan` that clusters it."""
+    matrix = _turned(matrix) if features_in == "rows" else matrix
+    n_items, n_features = matrix.values.shape
+    if estimator.n_clusters and estimator.n_clusters > n_items:
+        raise InputError(f"-k is {estimator.n_clusters}, but it has only {n_items:,} rows")
+    max_fit_rows = max(estimator.max_samples, MAX_PIVOT_CELLS // n_features if method == "pivot" else 0)
 
-        return Plan(f"Clustering {n_items:,} items of {n_features:,} features", compute)
+    def compute() -> tuple[Consensus, None]:
+        consensus = cluster_features(as_numeric_rows(matrix.values), estimator, max_fit_rows, side_by_side)
+        return replace(consensus, ids=matrix.ids, method=method), None
 
-    return cluster_into_store(
-        source,
-        store,
-        {"method": method, **estimator.get_params()},
-        plan_for,
-        overwrite,
-        worker_options,
-    )
+    return Plan(f"Clustering {n_items:,} items of {n_features:,} features", compute)
 
 
 def _turned(matrix: Matrix) -> Matrix:

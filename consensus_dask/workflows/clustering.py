@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -47,6 +48,27 @@ class Clustered(NamedTuple):
     is_new: bool
 
 
+class TableFiles:
+    """The file of a table, or those of its members, as they are at one moment."""
+
+    def __init__(self, source: TableSource) -> None:
+        self.source, self._members = source, _files_of_members(source)
+        self.snapshot = Snapshot(self._members.values() or [source.source])
+
+    @classmethod
+    def of(cls, header: ClusteringHeader) -> TableFiles:
+        """Return the files that a store's result was made from."""
+        return cls(msgspec.convert(header.inputs | {"features": header.job == "cluster"}, TableSource))
+
+    @property
+    def stamp(self) -> str:
+        """A digest of their content."""
+        return digest(self.snapshot.stamps) if self._members else self.snapshot.stamps[self.source.source]
+
+    def read(self) -> Matrix:
+        return read_members(self.source, self._members) if self._members else read_matrix(self.source)
+
+
 def cluster_into_store(
     source: TableSource,
     store: Store,
@@ -68,18 +90,17 @@ def cluster_into_store(
         {name: value for name, value in asdict(source).items() if name not in ("features", "is_one_member")}
     )
     with locked_store(store, "cluster" if source.features else "combine", overwrite) as (start, lock):
-        members = _files_of_members(source)
-        urls = list(members.values()) or [source.source]
-        start.check_outside(urls)
+        table = TableFiles(source)
+        start.check_outside(table.snapshot.states)
         start.check_same(inputs, options)
-        snapshot = Snapshot(urls)
+        snapshot = table.snapshot
         header = ClusteringHeader(
             job="cluster" if source.features else "combine",
             version=VERSION,
             recipe=start.recipe(as_settings(options)),
             inputs=inputs,
             options=as_settings(options),
-            stamp=digest(snapshot.stamps) if members else snapshot.stamps[source.source],
+            stamp=table.stamp,
         )
         if _is_stored(start, header):
             return Clustered(load_consensus(store), is_new=False)
@@ -90,7 +111,7 @@ def cluster_into_store(
             check_can_write(lock)
 
         with snapshot.explaining_errors():
-            matrix = read_members(source, members) if members else read_matrix(source)
+            matrix = table.read()
             if matrix.note:
                 log.info("%s", matrix.note)
             with files.blaming(source.source):

@@ -1,6 +1,7 @@
 """Combining a file's table of labels into one clustering in a store."""
 
 from dataclasses import asdict, replace
+from functools import partial
 
 from consensus_dask.core.types import LazyOrArray
 from consensus_dask.ensemble.combine import combine_rows
@@ -29,27 +30,26 @@ def combine(
     `worker_options` says where the work runs. Return the consensus, and whether it was computed now or was already in
     the store.
     """
-
-    def plan_for(matrix: Matrix) -> Plan:
-        """Return the `Plan` that combines the table, after checking that any co-association matrix will fit."""
-        table = _as_table(matrix, options.members_in)
-        n_items, n_members = table.values.shape
-        if coassociation:
-            check_room(store, n_items)
-
-        def compute() -> tuple[Consensus, LazyOrArray | None]:
-            """Return the consensus, and the lazy co-association matrix if it is to be stored."""
-            rows = load_rows(table, options.noise)
-            consensus = replace(combine_rows(rows, options), ids=table.ids)
-            return consensus, lazy_coassociation(rows) if coassociation else None
-
-        return Plan(f"Combining {n_members:,} members' labels of {n_items:,} items", compute)
-
     settings = asdict(options) | {"coassociation": coassociation}
+    plan_for = partial(plan_combining, options, store if coassociation else None)
     return cluster_into_store(source, store, settings, plan_for, overwrite, worker_options)
 
 
-def _as_table(matrix: Matrix, members_in: str | None) -> Table:
+def plan_combining(options: CombineOptions, matrix_store: Store | None, matrix: Matrix) -> Plan:
+    """Return the `Plan` that combines a table. If a `matrix_store` is to get the co-association, check that it fits."""
+    table = as_table(matrix, options.members_in)
+    n_items, n_members = table.values.shape
+    if matrix_store:
+        check_room(matrix_store, n_items)
+
+    def compute() -> tuple[Consensus, LazyOrArray | None]:
+        rows = load_rows(table, options.noise)
+        return replace(combine_rows(rows, options), ids=table.ids), lazy_coassociation(rows) if matrix_store else None
+
+    return Plan(f"Combining {n_members:,} members' labels of {n_items:,} items", compute)
+
+
+def as_table(matrix: Matrix, members_in: str | None) -> Table:
     """Return a file's labels as a `Table`, with a row for each item and a column for each member (clustering).
 
     `members_in` says whether the members are the file's "columns" or "rows". If they are its rows, the table is

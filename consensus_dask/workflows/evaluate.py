@@ -8,6 +8,7 @@ from functools import partial
 from itertools import cycle
 from typing import Any
 
+from consensus_dask.core.names import class_key
 from consensus_dask.core.types import LazyOrArray
 from consensus_dask.core.words import listed
 from consensus_dask.errors import InputError
@@ -27,7 +28,7 @@ from consensus_dask.io.corpus.patterns import folded
 from consensus_dask.io.corpus.read import may_overlap
 from consensus_dask.io.corpus.search import by_image, find_files, gather_classes, with_listed_images
 from consensus_dask.objects.evaluation import evaluate_readings
-from consensus_dask.objects.shapes import Form, class_key
+from consensus_dask.objects.shapes import Form
 from consensus_dask.objects.sums import NO_CLASS_NAME
 from consensus_dask.options import Options, WorkerOptions
 from consensus_dask.options.formats import MASK_FORMAT_OF, SHAPE_SUFFIXES, holds_shapes

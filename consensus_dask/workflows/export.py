@@ -1,5 +1,7 @@
 """Exporting a store as files: plan the paths, check them, write masks and tables, and remove what is out of date."""
 
+from typing import TYPE_CHECKING, Any
+
 import msgspec
 
 from consensus_dask.errors import DamagedStore, InputError
@@ -10,11 +12,11 @@ from consensus_dask.io.exports.destination import Destination, ExportSummary
 from consensus_dask.io.exports.folder import remove_partial_files
 from consensus_dask.io.stamps import digest
 from consensus_dask.options import WorkerOptions
+from consensus_dask.options.formats import suffix_of
 from consensus_dask.reporting.documents import Documents, plan_documents
 from consensus_dask.store.layout import Store
 from consensus_dask.store.mask_results import MaskResults
 from consensus_dask.store.object_results import ObjectResults
-from consensus_dask.store.opening import open_results
 from consensus_dask.store.results import Results
 from consensus_dask.workflows.export_masks import plan_masks
 from consensus_dask.workflows.export_objects import plan_objects
@@ -22,9 +24,13 @@ from consensus_dask.workflows.export_plan import NOTHING, ExportFormats
 from consensus_dask.workflows.lifecycle import workers_for
 from consensus_dask.workflows.outputs import check_targets, protected_paths
 
+if TYPE_CHECKING:
+    from consensus_dask.ensemble.consensus import Consensus
+
 
 def export_store(
     store: Store,
+    results: Results[Any] | Consensus,
     dest: str,
     formats: ExportFormats,
     overwrite: bool,
@@ -32,7 +38,10 @@ def export_store(
     progress: Progress | None = None,
 ) -> ExportSummary:
     """Write a store's masks and tables to `dest`. Nothing is written unless every path has passed its checks."""
-    results = open_results(store.url)
+    if suffix_of(dest) == ".h5ad" and not isinstance(results, Results):
+        from consensus_dask.workflows.stored_clustering import export_to_anndata
+
+        return ExportSummary(tables=[f"obs[{name!r}]" for name in export_to_anndata(store, results, dest, overwrite)])
     listing, documents = plan_documents(results, store, dest, formats.tables)
     contents = results.contents if isinstance(results, Results) else None
     identities, damaged = (contents.identities, contents.damaged) if contents else ({}, {})

@@ -18,7 +18,7 @@ from consensus_dask.reporting.page import is_report
 from consensus_dask.store.layout import Store
 from consensus_dask.store.mask_results import MaskResults
 from consensus_dask.store.object_results import ObjectResults
-from consensus_dask.store.opening import open_results
+from consensus_dask.store.opening import open_store
 from consensus_dask.store.results import Results
 from consensus_dask.workflows.lifecycle import workers_for
 from consensus_dask.workflows.outputs import check_targets, protected_paths
@@ -35,7 +35,7 @@ def report_on_store(
     """
     if not page.lower().endswith((".html", ".htm")):
         raise InputError(f"the report is one HTML file: give it a name such as report.html, not {page}")
-    results = open_results(store.url)
+    results = open_store(store)
     may_replace = overwrite or is_report(files.read_if_there(page) or b"")
     check_targets([page], protected_paths(results, store, photos), store, may_replace)
     if not isinstance(results, Results):

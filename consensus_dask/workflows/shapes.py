@@ -7,6 +7,7 @@ from functools import partial
 from itertools import batched
 from typing import NamedTuple
 
+from consensus_dask.core.names import class_key
 from consensus_dask.core.words import listed
 from consensus_dask.errors import InputError
 from consensus_dask.execution.images import for_each_image
@@ -18,7 +19,6 @@ from consensus_dask.io.corpus.survey import Survey, survey_images
 from consensus_dask.io.shapes.output import UNNAMED
 from consensus_dask.io.shapes.vocabulary import ClassEntry, Vocabulary
 from consensus_dask.objects.builder import points_left_out
-from consensus_dask.objects.shapes import class_key
 from consensus_dask.options import Options
 from consensus_dask.options.formats import CORPUS_SUFFIXES, suffix_of
 

@@ -170,7 +170,7 @@ def test_a_store_is_kept_redone_or_refused(tmp_path):
     assert "distinct rows" in invoke("combine", table, out, "-k", 90, "--overwrite").output
     assert "inside the store" in invoke("combine", out / "coassociation", out, "--overwrite").output
     assert "results of combine" in invoke("fuse", write_corpus(tmp_path / "masks", 1), out).output
-    assert "holds a clustering" in invoke("evaluate", out).output
+    assert "ARI" in invoke("evaluate", out).output
     assert "not a consensus-dask store" in invoke("combine", table, tmp_path / "masks", "--overwrite").output
     assert contents(out) == first
     np.save(table, LABELS[:30])
@@ -199,7 +199,7 @@ def test_stored_features_past_the_sample_are_labelled_on_the_workers(method, tmp
     options = "-k", 3, "--method", method, "--members", 6, "--scheduler", scheduler
     done = run("cluster", tmp_path / "a.zarr", tmp_path / "out.zarr", *options)
     result = cd.open_results(tmp_path / "out.zarr")
-    assert done.returncode == 0 and same_partition(result.labels, truth) and result.confidence.mean() > 0.7
+    assert done.returncode == 0 and same_partition(result.labels, truth) and result.margin.min() > 0
     assert result.labels[result.clusters["pivot"]].tolist() == [0, 1, 2] and result.clusters["size"].sum() == len(truth)
 
 

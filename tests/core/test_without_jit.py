@@ -31,7 +31,8 @@ def small_masks(shape=(4, 5)):
 def to_builtins(result):
     """Return a result as nested lists and dictionaries, with the type of each array and number beside it."""
     if dataclasses.is_dataclass(result):
-        return {field.name: to_builtins(getattr(result, field.name)) for field in dataclasses.fields(result)}
+        values = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
+        return {name: to_builtins(value) for name, value in values.items() if not callable(value)}
     if isinstance(result, dict | pd.DataFrame):
         return {key: to_builtins(value) for key, value in result.items()}
     if isinstance(result, np.ndarray | pd.Series):
@@ -60,6 +61,8 @@ def run_every_method():
     for method in COMBINE_METHODS:
         found[f"combine {method}"] = cd.combine(members, None if method == "fbes" else 3, method=method)
     found["combine, finding k"] = cd.combine(np.where(random.random(members.shape) < 0.1, np.nan, members - 1))
+    found["evidence for k"] = found["combine, finding k"].by_k.round(5)
+    found["combine names"] = cd.combine(members, kind="classes")
     found["coassociation"] = cd.coassociation(members).compute()
     found["pivots"] = [cd.pivots(members, truth, criterion=criterion) for criterion in PIVOT_CRITERIA]
     found["solve"] = cd.solve(edges, random.normal(size=len(edges)))

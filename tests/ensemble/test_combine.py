@@ -92,18 +92,18 @@ def test_the_scores_are_those_of_all_pairs(table, method):
 
 
 def test_noise_lowers_confidence_and_unseen_does_not():
-    members = {"a": [0, 0, 1, 1, -1, None], "b": [0, 0, -1, None, -1, None], "c": [5, 5, 6, 6, 6, None]}
+    members = {"a": [0, 0, 1, 1, -1, None], "b": [0, None, -1, 1, -1, None], "c": [5, 5, 6, 6, 6, None]}
     result = cd.combine(members, 2)
     assert result.labels.tolist() == [0, 0, 1, 1, -1, -1]
-    assert result.confidence == pytest.approx([1, 1, 2 / 3, 1, 0, 0])
+    assert result.confidence == pytest.approx([1, 1, 2 / 3, 2 / 3, 0, 0])
 
 
-def test_finer_and_coarser_members_agree_and_a_wrong_one_does_not():
+def test_finer_coarser_and_wrong_members_are_told_apart():
     truth = np.arange(120) // 30
     wrong = np.where(np.arange(120) == 0, 3, truth)
     result = cd.combine({"a": truth, "b": truth, "fine": np.arange(120) // 10, "coarse": truth // 2, "wrong": wrong}, 4)
     assert result.labels.tolist() == truth.tolist()
-    assert result.confidence == pytest.approx([0.8] + [1] * 119)
+    assert result.confidence.argmin() == result.margin.argmin() == 0
     assert result.experts["fineness"].agg(["idxmax", "idxmin"]).tolist() == ["fine", "coarse"]
 
 

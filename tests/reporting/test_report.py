@@ -92,7 +92,7 @@ def test_a_clustering_page_sorts_numbers_as_numbers(tmp_path, opened):
         "c1290",
         "c0",
     ]
-    assert column(page, "members")[0] == f"{TRICK}0" and page.locator("img").count() == 3
+    assert column(page, "members")[0] == f"{TRICK}0" and page.locator("img").count() == 8
 
 
 def test_photographs_are_optional_and_so_are_the_inputs(tmp_path, opened):

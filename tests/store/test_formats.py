@@ -103,3 +103,11 @@ def test_a_store_that_the_last_release_of_format_1_made_is_scored_exported_and_r
     assert invoke("report", old, tmp_path / "page.html").exit_code == 0
     assert "another version" in invoke("fuse", pattern, old, "--method", "vote").output
     assert contents(new).items() <= contents(old).items() and list(cd.open_results(old)) == ["CON", "a"]
+
+
+def test_format_2_holds_evidence_for_k_and_names():
+    result = cd.open_results(STORES / "format-2-evidence.zarr")
+    assert result.by_k["score"].idxmax() == 2 and result.heat_map(1)[1].tolist() == [0] * 4
+    assert result.second_best.tolist() == [1, 1, 0, -1] and result.margin.min() > 0
+    named = cd.open_results(STORES / "format-2-names.zarr")
+    assert named.items["name"].tolist() == list("BBTT") and named.confusion[2].tolist() == [[1, 0], [0.5, 0.5]]

@@ -101,7 +101,9 @@ def test_a_clustering_gives_its_labels_with_their_ids(tmp_path):
     (tmp_path / "a.csv").write_text("id,a,b\n007,1,1\n@q,1,1\nr,2,2\n")
     invoke("combine", tmp_path / "a.csv", tmp_path / "out.zarr")
     invoke("export", tmp_path / "out.zarr", tmp_path / "labels.csv")
-    assert (tmp_path / "labels.csv").read_text() == "id,label,confidence\n007,0,1.0\n'@q,0,1.0\nr,1,1.0\n"
+    assert (tmp_path / "labels.csv").read_text() == (
+        "id,label,confidence,second_best,margin\n007,0,1.0,-1,1.0\n'@q,0,1.0,-1,1.0\nr,1,1.0,-1,1.0\n"
+    )
     invoke("export", tmp_path / "out.zarr", tmp_path / "dest", "--tables", "parquet")
     assert pd.read_parquet(tmp_path / "dest/labels.parquet")["id"].tolist() == ["007", "@q", "r"]
     assert pd.read_parquet(tmp_path / "dest/clusters.parquet")["pivot"].tolist() == ["007", "r"]

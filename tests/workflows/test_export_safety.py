@@ -137,7 +137,9 @@ def test_one_file_of_labels_is_replaced_only_while_it_is_as_exported(tmp_path):
         (tmp_path / "t.csv").write_text(f"a,b\n{labels}\n")
         invoke("combine", "t.csv", "out.zarr")
         assert export("labels.csv").exit_code == 0
-    assert (tmp_path / "labels.csv").read_text() == "item,label,confidence\n0,0,1.0\n1,1,1.0\n2,1,1.0\n"
+    assert (tmp_path / "labels.csv").read_text() == (
+        "item,label,confidence,second_best,margin\n0,0,1.0,-1,1.0\n1,1,1.0,-1,1.0\n2,1,1.0,-1,1.0\n"
+    )
     for name in ("labels.csv", "thesis.csv"):
         (tmp_path / name).write_text("mine")
         assert export(name).exit_code == 1 and (tmp_path / name).read_text() == "mine"

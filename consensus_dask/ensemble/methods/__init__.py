@@ -1,7 +1,7 @@
 """The methods for tables of labels. Each is a file with a function `cluster`, and a row of `COMBINE_METHODS`.
 
-`latent_classes`, `local_search`, `log_odds`, `trees` and `weights` hold parts that methods build on. Numbering the
-clusters, the confidence and the members' scores are the same for every method, and are not a method's concern.
+The files without that function hold parts that methods build on. Numbering the clusters, the confidence and the
+members' scores are the same for every method, and are not a method's concern.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from consensus_dask.core.types import Array, Floats, Ints
+from consensus_dask.ensemble.methods.cuts import Hierarchy
 from consensus_dask.ensemble.table.rows import Rows, gets_cluster
 from consensus_dask.errors import InputError
 from consensus_dask.options import CombineOptions
@@ -21,12 +22,13 @@ class Partition(NamedTuple):
     """The result of a consensus method. `labels` holds each item's cluster, or -1 for an item in no cluster.
 
     `gap` is the relative optimality gap, for a method that proves an upper bound on its objective. `converged` is false
-    if an iterative method stopped before it converged.
+    if an iterative method stopped before it converged. `hierarchy` is the tree that a method has cut, if it has one.
     """
 
     labels: Ints
     gap: float | None = None
     converged: bool = True
+    hierarchy: Hierarchy | None = None
 
 
 TableMethod = Callable[[Rows, CombineOptions], Partition]

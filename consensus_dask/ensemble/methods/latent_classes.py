@@ -19,9 +19,9 @@ from consensus_dask.ensemble.table.groups import Groups, in_real_group
 from consensus_dask.ensemble.table.rows import gets_cluster
 from consensus_dask.ensemble.table.sample import AtomSample
 
-# Both constants were chosen on the same data as those of `profile.py`.
+# Both constants were set on generated ensembles.
 # Less smoothing lets one unexpected group rule a cluster out, and more blurs the differences between profiles.
-SMOOTHING = 0.002
+SMOOTHING = 0.1
 # A row is an outlier if it fits its cluster less than this share of the cluster's mean fit. A higher share finds rare
 # clusters more readily, and spends more of the next sample on rows that are only noisy.
 OUTLIER_FIT_SHARE = 1 / 3
@@ -54,8 +54,7 @@ class Profiles(NamedTuple):
     def fit(cls, sample: AtomSample, labels: Ints, groups: Groups, member_weight: Floats) -> Profiles:
         """Estimate the model from a sample of distinct rows whose clusters are `labels`, and return it.
 
-        `groups` describes the groups of all members (input clusterings). `member_weight`, of shape (n_groups,), holds
-        the weight of the member to which each group belongs.
+        `groups` describes the groups of all members (input clusterings). `member_weight` has the shape (n_members,).
         """
         cluster_sizes = group_sums(labels, sample.sizes)
         shares = count_table((len(cluster_sizes), groups.n_groups), sample.row_groups, labels, sample.sizes)
@@ -67,7 +66,9 @@ class Profiles(NamedTuple):
 
         overall_share = groups.size[group] / groups.sum_by_member(groups.size * groups.is_real)[groups.member[group]]
         evidence = shares.copy()
-        evidence.data = member_weight[group] * np.log1p((1 - SMOOTHING) / SMOOTHING * shares.data / overall_share)
+        evidence.data = member_weight[groups.member[group]] * np.log1p(
+            (1 - SMOOTHING) / SMOOTHING * shares.data / overall_share
+        )
         mean_fit = group_sums(cluster, overlap * shares.data) / group_sums(cluster, overlap)
         return cls(shares, evidence.tocsc(), np.log(cluster_sizes), mean_fit)
 
@@ -116,7 +117,7 @@ def _likeliest_clusters(
                 score[entry_cluster[entry]] += evidence[entry]
         best = 0
         for cluster in range(n_clusters):
-            if score[cluster] > score[best]:
+            if score[cluster] > score[best] + 1e-9:  # so that rounding settles no tie
                 best = cluster
         labels[row] = best
     return labels

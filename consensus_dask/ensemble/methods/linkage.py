@@ -6,16 +6,19 @@ Each step merges the two clusters A and B that maximise, over the items i in A a
     single    the largest C[i, j],
     complete  the smallest C[i, j].
 
-This is evidence accumulation (Fred and Jain, 2005). Without k, `trees.py` chooses where the tree is cut.
+This is evidence accumulation (Fred and Jain, 2005). Without k, `cuts.py` chooses where the tree is cut.
 """
 
 import numpy as np
 
 from consensus_dask.core.types import Array, Floats
 from consensus_dask.ensemble.methods import Partition, cluster_by_atoms
-from consensus_dask.ensemble.methods.trees import average_linkage, best_cut, candidate_cuts, scipy_linkage
+from consensus_dask.ensemble.methods.cuts import Hierarchy
+from consensus_dask.ensemble.methods.trees import average_linkage, scipy_linkage
+from consensus_dask.ensemble.methods.weights import Weights
 from consensus_dask.ensemble.table.coassociation import MAX_MATRIX_ATOMS, coassociation, full_coassociation, row_strips
 from consensus_dask.ensemble.table.rows import Rows
+from consensus_dask.ensemble.table.sample import AtomSample
 from consensus_dask.options import CombineOptions
 
 
@@ -23,7 +26,7 @@ def cluster(rows: Rows, options: CombineOptions) -> Partition:
     """Return the consensus partition from hierarchical clustering of the co-association matrix of `rows`.
 
     `options.method` names the linkage: "average", "single" or "complete". The tree is cut into `options.k` clusters,
-    or, without k, where `best_cut` chooses.
+    or, without k, where it scores best.
     """
 
     def cluster_atoms(row_groups: Array, sizes: Floats) -> Partition:
@@ -32,9 +35,9 @@ def cluster(rows: Rows, options: CombineOptions) -> Partition:
             tree = average_linkage(full_coassociation(row_groups), sizes)
         else:
             tree = scipy_linkage(_condensed_distances(row_groups), str(options.method))
-        equal_weights = np.ones(rows.groups.n_members)
-        cuts = candidate_cuts(tree, options.k, row_groups, sizes, rows.groups, equal_weights)
-        return Partition(best_cut(cuts).labels)
+        atoms, weights = AtomSample(row_groups, sizes, sizes, sizes), Weights.equal(rows.groups)
+        hierarchy = Hierarchy(atoms, rows.groups, weights, tree, np.ones(len(sizes)))
+        return Partition(tree.cut(options.k or hierarchy.best_k()), hierarchy=hierarchy)
 
     return cluster_by_atoms(rows, options, MAX_MATRIX_ATOMS, cluster_atoms)
 

@@ -25,14 +25,14 @@ def cluster(rows: Rows, options: CombineOptions) -> Partition:
     A pivot is the item that best represents a cluster. The method "profile" first clusters the table of labels `rows`,
     and each of its clusters gives one pivot.
     """
-    profile_labels = profile.cluster(rows, options).labels
+    profile_labels, _, _, hierarchy = profile.cluster(rows, options)
     reference, k = number_clusters(profile_labels)
     if k == 0:
         return Partition(profile_labels)
     pivots = find_pivots(rows, reference, k, "maxsumdiff")
     [labels] = rows.map_items(partial(_nearest_pivot, rows.take(pivots)), reference)
     labels[pivots] = np.arange(k)
-    return Partition(np.where(profile_labels >= 0, labels, -1))
+    return Partition(np.where(profile_labels >= 0, labels, -1), hierarchy=hierarchy)
 
 
 def _nearest_pivot(pivot_groups: Array, row_groups: Array, reference: Ints) -> list[Ints]:

@@ -1,44 +1,12 @@
-"""Agglomerative trees over atoms, and the choice of where to cut them.
+"""Agglomerative trees over atoms. `cuts.py` chooses where to cut them."""
 
-The cut is chosen to maximise
-
-    agreement × bonus ^ min((1 - the best agreement of any cut) / FULL_BONUS_DISAGREEMENT, 1), where
-    bonus = (1 + gap) ^ GAP_POWER / k ^ (CLUSTER_PENALTY × exp(-gap)).
-
-Agreement is the members' mean normalised mutual information with the cut, and the gap is the logarithm of the factor by
-which similarity falls at the next merge. Agreement alone would not do: members that share out one cluster in different
-ways agree most with a cut as fine as their own.
-"""
-
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import entr
 
 from consensus_dask.core.components import components
-from consensus_dask.core.grouping import safe_divide
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Floats, Ints
-from consensus_dask.ensemble.table.counts import cluster_of_entries, count_table
-from consensus_dask.ensemble.table.groups import Groups
-
-# The constants were chosen on the same data as those of `profile.py`.
-# A gap above this, a fall by a factor of 2.3, is taken for true structure. A lower one would trust chance gaps more.
-CLEAR_GAP = 0.85
-# Beside a cut at a clear gap, one with a gap above this wins if it agrees better. Lower lets more such rivals in.
-RIVAL_GAP = 1.6
-# Caps the gap where similarity falls to 0, which would otherwise outweigh any agreement.
-MAX_GAP = 10
-# More favours a wide gap over agreement with the members.
-GAP_POWER = 0.36
-# More favours fewer clusters where there is no gap.
-CLUSTER_PENALTY = 0.12
-# The bonus counts in full once even the best cut's agreement is this far below 1. More leaves more to agreement alone.
-FULL_BONUS_DISAGREEMENT = 0.25
-# The cuts that are tried: at the widest gaps, and at geometrically spaced k. Each costs one count table.
-N_GAP_CUTS = 8
-N_SPACED_CUTS = 12
 
 
 class Tree(NamedTuple):
@@ -67,27 +35,7 @@ class Tree(NamedTuple):
         This gap is the logarithm of the factor by which similarity falls from the last merge made to the next one.
         """
         log_similarities = np.log(np.maximum(self.similarities, 1e-300))[::-1]
-        return np.append(0, np.diff(log_similarities).clip(0, MAX_GAP))
-
-
-class Cut(NamedTuple):
-    """One candidate cut of a dendrogram: the leaves' labels, and the scores by which cuts are compared.
-
-    Attributes
-    ----------
-    labels : array of shape (n_atoms,)
-    gap : float
-        The logarithm of the factor by which similarity falls at the next merge.
-    agreement : float
-        The members' weighted mean normalised mutual information with the labels.
-    bonus : float
-        A factor on the agreement when cuts are compared. It rewards a wide gap or, failing that, few clusters.
-    """
-
-    labels: Ints
-    gap: float
-    agreement: float
-    bonus: float
+        return np.append(0, np.diff(log_similarities))
 
 
 def average_linkage(similarity: Array, sizes: Floats) -> Tree:
@@ -115,72 +63,6 @@ def scipy_linkage(distances: Floats, method: str) -> Tree:
     for node in merged_nodes[:, 0].tolist():
         atom_of_node.append(atom_of_node[node])
     return Tree(np.array(atom_of_node)[merged_nodes], np.append(1, 1 - steps[:, 2]))
-
-
-def candidate_cuts(
-    tree: Tree, k: int | None, row_groups: Array, sizes: Floats, groups: Groups, member_weight: Floats
-) -> list[Cut]:
-    """Cut a dendrogram at several numbers of clusters, or only at `k` if it is given, and return the scored cuts.
-
-    A cut is scored by its agreement with the members (input clusterings), weighted by `member_weight` of shape
-    (n_members,). `row_groups` holds each leaf's group in each member, `sizes` each leaf's number of items, and `groups`
-    describes the groups.
-    """
-    gaps, cuts = tree.gaps(), []
-    for n_clusters in _candidate_cluster_counts(gaps, groups) if k is None else [k]:
-        labels, gap = tree.cut(n_clusters), float(gaps[n_clusters - 1])
-        agreement = np.average(_normalised_mutual_information(row_groups, sizes, labels, groups), weights=member_weight)
-        penalty = n_clusters ** (CLUSTER_PENALTY * np.exp(-gap)) if k is None else 1
-        cuts.append(Cut(labels, gap, float(agreement), (1 + gap) ** GAP_POWER / penalty))
-    return cuts
-
-
-def _candidate_cluster_counts(gaps: Floats, groups: Groups) -> list[int]:
-    """Return the numbers of clusters at which to try cutting a dendrogram, in rising order.
-
-    They are those with the largest `gaps` (from `Tree.gaps`) and a geometric series, up to twice the number of `groups`
-    in the finest input clustering.
-    """
-    max_clusters = min(len(gaps), max(2 * int(groups.groups_per_member.max()), 1))
-    at_widest_gaps = np.argsort(-gaps[:max_clusters], kind="stable")[:N_GAP_CUTS] + 1
-    spaced = np.geomspace(1, max_clusters, N_SPACED_CUTS).round().astype(int)
-    candidates: list[int] = np.union1d(at_widest_gaps, spaced).tolist()
-    return candidates
-
-
-def best_cut(cuts: Sequence[Cut]) -> Cut:
-    """Choose among a dendrogram's cuts, by their agreement with the input clusterings and their separation.
-
-    The cut with the highest `agreement` times `bonus` is returned. The bonus fades as some cut nears full agreement,
-    since there is then nothing to correct for. If the winner is well separated (it has a wide `gap`), another well
-    separated cut that agrees better replaces it.
-    """
-    bonus_power = min((1 - max(cut.agreement for cut in cuts)) / FULL_BONUS_DISAGREEMENT, 1)
-    best = max(cuts, key=lambda cut: cut.agreement * cut.bonus**bonus_power)
-    if best.gap <= CLEAR_GAP:
-        return best
-    rivals = [cut for cut in cuts if cut.gap * cut.agreement**3 > RIVAL_GAP * best.agreement**3]
-    return max([best, *rivals], key=lambda cut: cut.agreement)
-
-
-def _normalised_mutual_information(row_groups: Array, sizes: Floats, labels: Ints, groups: Groups) -> Floats:
-    """Return the normalised mutual information of each member (input clustering) with the partition `labels`.
-
-    `row_groups` holds each row's group in each member, and `sizes` each row's number of items. A member's noise and
-    unlabelled rows are left out. The normaliser is the mean of the two entropies, and the result is 1 if both are 0.
-    """
-    k, n_members = int(labels.max()) + 1, groups.n_members
-    counts = count_table((k, groups.n_groups), row_groups, labels, sizes)
-    cluster, group = cluster_of_entries(counts), counts.indices
-    member = groups.member[group]
-    overlap = counts.data * groups.is_real[group]
-    probability = overlap / np.maximum(np.bincount(member, overlap, n_members), 1e-300)[member]
-
-    joint_entropy = np.bincount(member, entr(probability), n_members)
-    group_entropy = groups.sum_by_member(entr(np.bincount(group, probability, groups.n_groups)))
-    cluster_entropy = entr(np.bincount(member * k + cluster, probability, n_members * k)).reshape(-1, k).sum(axis=1)
-    entropies = group_entropy + cluster_entropy
-    return safe_divide(2 * (entropies - joint_entropy), entropies * (entropies > 1e-12), 1.0)
 
 
 @kernel

@@ -1,103 +1,159 @@
-"""Weights for the members and their groups, estimated from how the members agree with each other.
+"""Weights for the members and their groups, from how the members agree on the items that both saw.
 
-    purity of a group  = exp(-(the mean entropy of a member's labels within the group) / ENTROPY_SCALE)
-    weight of a member = min(2 × its agreement / the best member's agreement, 1) ³
+    weight of a member         = min(2 × its nestedness / the best member's, 1) ³
+    reproducibility of a group = the mean, over the other members, of (its IoU with their best match) ^ MATCH_POWER
+    cohesion of a group        = the share of its pairs that the other members join too
 
-Purity follows Huang, Wang and Lai, "Locally weighted ensemble clustering" (IEEE Transactions on Cybernetics, 2018).
-Agreement is a member's mean nestedness with the others, so being finer or coarser than they are does not lower it.
+Members find structure in one of two ways. Graph and density methods return the same groups again and again, and split
+a large cluster differently each time, so a group counts by its reproducibility. Runs of k-means *tile* the data with
+groups that never recur, so a group counts by its cohesion, and a small one more, much as in Huang, Wang and Lai,
+"Locally weighted ensemble clustering" (IEEE Transactions on Cybernetics, 2018).
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from consensus_dask.core.grouping import contingency, group_sums, safe_divide
 from consensus_dask.core.types import Array, Floats, Ints
-from consensus_dask.ensemble.table.groups import Groups
+from consensus_dask.ensemble.table.groups import Groups, in_unseen_group
 
-# The constants were chosen on the same data as those of `profile.py`.
-# A member is compared with so many on either side of it. More give steadier weights; all would take quadratic time.
-MAX_PEERS_PER_SIDE = 10
-# Less penalises a group more sharply for being split by other members, and more makes all groups count alike.
-ENTROPY_SCALE = 0.6
-# Keeps a member at chance level as a tie-breaker, and no more than that.
-MIN_MEMBER_WEIGHT = 1e-4
+# The first four were set on the sets that docs/benchmarks.md calls the tuning half, and on generated ensembles.
+# A higher power counts only nearly exact matches. From 4 to 16 the results differ little.
+MATCH_POWER = 10
+# Every group gets this share of the mean reproducibility besides its own, since noise spoils a rare cluster's.
+BASE_SHARE = 0.1
+# Below this mean reproducibility, members tile. Pools of k-means have under 0.08, and runs of Leiden over 0.15.
+MIN_REPRODUCIBILITY = 0.11
+# A tile's weight is divided by its size to a power. More pushes harder towards clusters of one size, which helps only
+# where no group recurs. The lower power is for members that are known to tile, and yet may find a small cluster whole.
+TILE_SIZE_POWER, KNOWN_TILE_SIZE_POWER = 1.5, 1.0
+# Each member is compared with others who cast so many votes an item. All would take time in the square of the members.
+MAX_PEER_VOTES = 48
+MIN_WEIGHT = 1e-6  # keeps a member or a group at chance level as a tie-breaker, and no more than that
+# Members show structure if they are this nested on average, or exceed chance by so many standard deviations.
+MIN_NESTEDNESS, MIN_Z_SCORE = 0.1, 4
 
 
-class GroupWeights(NamedTuple):
-    """How far to trust each group (a cluster of an input clustering, or member), as arrays of shape (n_groups,).
+class Weights(NamedTuple):
+    """How far to trust each `member` (n_members,) and each `group` (n_groups,), whose weight includes its member's.
 
-    Attributes
-    ----------
-    member_weight
-        The weight of the group's member: 1, but near 0 if it agrees with the others little more than by chance.
-    purity
-        Near 1 where the other members keep the group whole, and near 0 where they split it.
+    `are_tiles` says that groups seldom recur, and `has_structure` that the members agree more than by chance.
     """
 
-    member_weight: Floats
-    purity: Floats
+    member: Floats
+    group: Floats
+    are_tiles: bool = False
+    has_structure: bool = True
+
+    @classmethod
+    def equal(cls, groups: Groups) -> Weights:
+        """Return weights by which every member and group counts alike."""
+        return cls(np.ones(groups.n_members), np.ones(groups.n_groups), are_tiles=True)
 
 
-def estimate_weights(row_groups: Array, sizes: Floats, groups: Groups) -> GroupWeights:
-    """Estimate how far to trust each member (input clustering) and each of its groups, from their agreement.
+class Overlaps(NamedTuple):
+    """An entry for each two groups of different members that share items, with the `size` of that overlap.
 
-    `row_groups` holds the group of some distinct rows in each member, `sizes` each row's number of items, and `groups`
-    describes the groups. Each member is compared with up to `MAX_PEERS_PER_SIDE` columns on either side of it, over the
-    rows that neither leaves unlabelled or calls noise.
+    `own_size` and `peer_size` are the groups' sizes among the items that both members saw.
     """
-    n_members, n_groups = groups.n_members, groups.n_groups
-    entropy, n_entropies = np.zeros(n_groups), np.ones(n_groups)  # a group's own member counts, with entropy 0
-    agreement, n_peers = np.zeros(n_members), np.zeros(n_members)
-    cell_sizes = np.broadcast_to(sizes[:, None], row_groups.shape)
-    for shift in range(1, min(n_members // 2, MAX_PEERS_PER_SIDE) + 1):
-        pass_weight = 0.5 if 2 * shift == n_members else 1.0  # half way round, each pair of members is met twice
-        peer_groups = np.roll(row_groups, -shift, axis=1)
-        both_real = np.minimum(row_groups, peer_groups) >= 2 * n_members
-        own_group, peer_group, overlap, _ = contingency(
-            row_groups[both_real].astype(np.int64), peer_groups[both_real], cell_sizes[both_real]
-        )
-        group_sizes_by_side = []
-        for group in (own_group, peer_group):
-            group_sizes = group_sums(group, overlap, n_groups)
-            share = overlap / group_sizes[group]
-            entropy -= pass_weight * group_sums(group, share * np.log2(share), n_groups)
-            n_entropies += pass_weight * (group_sizes > 0)
-            group_sizes_by_side.append(group_sizes[group])
 
-        member = groups.member[own_group]
-        n_items = group_sums(member, overlap, n_members)
-        nestedness = _nestedness(member, overlap, group_sizes_by_side, n_items)
-        has_pairs = n_items > 1
-        # A comparison counts for both of its members.
-        agreement += pass_weight * (nestedness + np.roll(nestedness, shift))
-        n_peers += pass_weight * (has_pairs.astype(int) + np.roll(has_pairs, shift))
+    group: Ints
+    peer_group: Ints
+    size: Floats
+    own_size: Floats
+    peer_size: Floats
 
-    agreement = safe_divide(agreement, n_peers, 0.0).clip(0)
-    relative_agreement = np.where(
-        n_peers > 0, safe_divide(2 * agreement, np.full(n_members, agreement.max()), 1.0), 1.0
+
+def canonical_order(row_groups: Array, sizes: Floats) -> Ints:
+    """Return an order of the members that follows from their content alone, so that their own order changes nothing."""
+    group_size = group_sums(row_groups.ravel().astype(np.int64), sizes.repeat(row_groups.shape[1]))
+    return np.argsort(np.random.default_rng(0).random(len(sizes)) @ group_size[row_groups], kind="stable")
+
+
+def estimate_weights(row_groups: Array, sizes: Floats, groups: Groups) -> Weights:
+    """Estimate the weights from some distinct rows (n_rows, n_members), which stand for `sizes` items each."""
+    overlaps = _find_overlaps(row_groups, sizes, groups)
+    nestedness, z_score = _compare_members(overlaps, groups)
+    member = safe_divide(2 * nestedness, np.full(groups.n_members, nestedness.max()), 1.0).clip(0, 1) ** 3
+    member = member.clip(MIN_WEIGHT)
+    size, of_member = (
+        group_sums(row_groups.ravel().astype(np.int64), sizes.repeat(groups.n_members), groups.n_groups),
+        member[groups.member],
     )
-    member_weight = (relative_agreement**3).clip(MIN_MEMBER_WEIGHT, 1)
-    return GroupWeights(member_weight[groups.member], np.exp(-entropy / n_entropies / ENTROPY_SCALE))
+
+    reproducibility, usual = _reproducibility(overlaps, groups, size * of_member * groups.is_real)
+    if are_tiles := groups.are_tiles or bool(usual < MIN_REPRODUCIBILITY):
+        is_joined = groups.is_real[overlaps.peer_group]
+        joined = group_sums(overlaps.group, overlaps.size * (overlaps.size - 1) * is_joined, groups.n_groups)
+        seen = group_sums(overlaps.group, overlaps.size * (overlaps.own_size - 1), groups.n_groups)
+        size_power = KNOWN_TILE_SIZE_POWER if groups.are_tiles else TILE_SIZE_POWER
+        weight = ((joined + 1) / (seen + 1)) ** 2 / np.maximum(groups.size, 1) ** size_power
+    else:
+        weight = reproducibility + BASE_SHARE * usual
+    has_structure = bool(nestedness.mean() >= MIN_NESTEDNESS or z_score >= MIN_Z_SCORE)
+    return Weights(member, weight * of_member, are_tiles, has_structure)
 
 
-def _nestedness(member: Ints, overlap: Floats, group_sizes_by_side: list[Floats], n_items: Floats) -> Floats:
-    """Return, for each input clustering, how nearly it refines or is refined by the one that it is compared with.
+def _find_overlaps(row_groups: Array, sizes: Floats, groups: Groups) -> Overlaps:
+    """Count the overlaps of every member's groups with those of some peers. Noise counts as a group here."""
+    is_seen, order = ~in_unseen_group(row_groups), canonical_order(row_groups, sizes)
+    is_peer = np.zeros(groups.n_members, bool)
+    is_peer[order] = np.cumsum(is_seen.mean(axis=0)[order]) <= MAX_PEER_VOTES
 
-    This is the share of the pairs joined by the finer of the two that the other joins too, adjusted for chance: 1 if
-    one refines the other, and near 0 if they are independent.
+    def indicator(is_wanted: Array, values: Floats) -> sparse.csr_array[np.float64, tuple[int, int]]:
+        row, member = np.nonzero(is_wanted)
+        return sparse.csr_array((values[row], (row, row_groups[row, member])), (len(sizes), groups.n_groups))
 
-    The arguments list the cells of one contingency table for each comparison. `member` says which table a cell is in,
-    `overlap` is its count, and `group_sizes_by_side` holds its row total and its column total. `n_items` is the total
-    of each table.
-    """
-
-    def share_of_pairs(set_sizes: Floats) -> Floats:
-        """Return each member's share of pairs that lie in one set, given the size of the set that holds each cell."""
-        return safe_divide(group_sums(member, overlap * (set_sizes - 1), len(n_items)), n_items * (n_items - 1), 0.0)
-
-    joined_by_member, joined_by_peer = map(share_of_pairs, group_sizes_by_side)
-    by_chance = joined_by_member * joined_by_peer
-    return safe_divide(
-        share_of_pairs(overlap) - by_chance, np.minimum(joined_by_member, joined_by_peer) - by_chance, 0.0
+    table = (indicator(is_seen, sizes).T @ indicator(is_seen & is_peer, np.ones(len(sizes)))).tocoo()
+    is_other = groups.member[table.row] != groups.member[table.col]
+    group, peer_group, size = (
+        table.row[is_other].astype(np.int64),
+        table.col[is_other].astype(np.int64),
+        table.data[is_other],
     )
+    own, peer = contingency(group, groups.member[peer_group], size), contingency(peer_group, groups.member[group], size)
+    return Overlaps(group, peer_group, size, own.weight[own.pair], peer.weight[peer.pair])
+
+
+def _compare_members(overlaps: Overlaps, groups: Groups) -> tuple[Floats, float]:
+    """Return each member's nestedness with its peers, and by how many standard deviations all exceed chance.
+
+    Nestedness is the share of the pairs joined by the finer of two members that the other joins too, adjusted for
+    chance: 1 if one refines the other, and near 0 if they are independent. It is 1 for a member that met no peer.
+    """
+    comparisons = contingency(groups.member[overlaps.group], groups.member[overlaps.peer_group], overlaps.size)
+    is_real, is_peer_real = groups.is_real[overlaps.group], groups.is_real[overlaps.peer_group]
+
+    def n_pairs(partners: Floats) -> Floats:
+        return group_sums(comparisons.pair, overlaps.size * partners, len(comparisons.weight)) / 2
+
+    own, peer = n_pairs((overlaps.own_size - 1) * is_real), n_pairs((overlaps.peer_size - 1) * is_peer_real)
+    by_chance = safe_divide(own * peer, comparisons.weight * (comparisons.weight - 1) / 2, 0.0)
+    excess, room = (
+        n_pairs((overlaps.size - 1) * (is_real & is_peer_real)) - by_chance,
+        np.minimum(own, peer) - by_chance,
+    )
+    # A comparison counts by its items, so that few shared ones decide nothing.
+    weight = comparisons.weight * (room > 1e-9)
+    nestedness = group_sums(comparisons.first, weight * safe_divide(excess, room, 0.0), groups.n_members)
+    nestedness = safe_divide(nestedness, group_sums(comparisons.first, weight, groups.n_members), 1.0)
+    return nestedness, float(excess.sum() / np.sqrt(2 * by_chance.sum() + 1))  # each comparison is made from both sides
+
+
+def _reproducibility(overlaps: Overlaps, groups: Groups, importance: Floats) -> tuple[Floats, float]:
+    """Return each group's reproducibility, and their mean by `importance`. A group that no peer saw gets that mean."""
+    comparisons = contingency(overlaps.group, groups.member[overlaps.peer_group], overlaps.size)
+    # One shared item shows nothing, so each size counts the items besides one; unless a member left that item alone.
+    is_alone = groups.size == 1
+    iou = safe_divide(overlaps.size - 1, overlaps.own_size + overlaps.peer_size - overlaps.size - 1, 0.0)
+    iou[is_alone[overlaps.group] & is_alone[overlaps.peer_group]] = 1
+    weight = comparisons.weight - 1 + is_alone[comparisons.first]
+    best = np.zeros(len(comparisons.weight))
+    np.maximum.at(best, comparisons.pair, iou * groups.is_real[overlaps.peer_group])
+    matched = group_sums(comparisons.first, weight * best**MATCH_POWER, groups.n_groups)
+    compared = group_sums(comparisons.first, weight, groups.n_groups)
+    importance = importance * (compared > 0)
+    usual = float(safe_divide(matched, compared, 0.0) @ importance / importance.sum()) if importance.any() else 1.0
+    return np.where(compared > 0, safe_divide(matched, compared, 0.0), usual), usual

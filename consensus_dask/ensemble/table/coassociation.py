@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from consensus_dask.core.jit import kernel
-from consensus_dask.core.types import Array
+from consensus_dask.core.types import Array, Ints
 from consensus_dask.ensemble.table.groups import in_real_group, in_unseen_group
 
 # Bounds the memory of one strip of a matrix: 16 MB in float32. Smaller strips mean more calls.
@@ -14,6 +14,7 @@ STRIP_CELLS = 2**22
 MAX_MATRIX_ATOMS = 20_000
 # The columns that are compared with all rows at a time, so that they stay in the processor's cache.
 TILE_COLUMNS = 1024
+ALL = slice(None)
 
 
 def row_strips(n_rows: int, n_columns: int) -> Iterator[slice]:
@@ -33,28 +34,26 @@ def sum_over_shared_groups(first: Array, second: Array, values: Array) -> Array:
     return sums
 
 
-def coassociation(first: Array, second: Array, group_weights: Array | None = None, dtype: type = np.float32) -> Array:
+def coassociation(first: Array, second: Array, dtype: type = np.float32, members: Ints | slice = ALL) -> Array:
     """Return the co-association of each row of `first` with each row of `second`, as a matrix.
 
-    Both hold rows' group in each member (input clustering). An entry is the share of the members who labelled both rows
-    that put them in one group, or 0 if none labelled both. With `group_weights`, of shape (n_groups,), a shared group
-    counts by its weight and not as 1.
+    Both hold rows' group in each member (input clustering). An entry is the share of the `members` who labelled both
+    rows that put them in one group, or 0 if none labelled both.
     """
-    n_members = first.shape[1]
-    is_real = in_real_group(first)
-    votes = is_real if group_weights is None else is_real * group_weights[first]
-    together = sum_over_shared_groups(first, second, votes.astype(dtype))
-
-    first_unseen, second_unseen = in_unseen_group(first), in_unseen_group(second)
-    if not (first_unseen.any() or second_unseen.any()):
-        together /= n_members
-        return together
-    # By inclusion and exclusion: those who saw neither, plus those who saw the first, less those who missed the second.
-    n_voters = sum_over_shared_groups(first, second, first_unseen.astype(dtype))
-    n_voters += (n_members - first_unseen.sum(axis=1, keepdims=True)).astype(dtype)
-    n_voters -= second_unseen.sum(axis=1).astype(dtype)
-    together /= np.maximum(n_voters, 1, out=n_voters)
+    together = sum_over_shared_groups(
+        first[:, members], second[:, members], in_real_group(first)[:, members].astype(dtype)
+    )
+    together /= count_common_voters(first, second, members)
     return together
+
+
+def count_common_voters(first: Array, second: Array, members: Ints | slice = ALL, at_least: int = 1) -> Array:
+    """Return how many of some `members` labelled both of each two rows, or one number if that is all of them."""
+    first_unseen, second_unseen = in_unseen_group(first)[:, members], in_unseen_group(second)[:, members]
+    if not (first_unseen.any() or second_unseen.any()):
+        return np.array(first_unseen.shape[1], np.float32)
+    n_voters = (~first_unseen).astype(np.float32) @ (~second_unseen).astype(np.float32).T
+    return np.asarray(np.maximum(n_voters, at_least, out=n_voters))
 
 
 def full_coassociation(row_groups: Array) -> Array:

@@ -53,11 +53,17 @@ class Groups(NamedTuple):
         The member to which each group belongs.
     size : array of shape (n_groups,)
         The number of items in each group.
+    label : array of shape (n_groups,)
+        The label that each group has in the table, or None for the unseen and for noise.
+    are_tiles : bool
+        Whether the members are known to tile the data, which `methods/weights.py` otherwise judges from their groups.
     """
 
     n_members: int
     member: Ints
     size: Array
+    label: Array
+    are_tiles: bool = False
 
     @property
     def n_groups(self) -> int:
@@ -173,7 +179,7 @@ def number_groups(
     """
     n_members = len(names)
     _, member, label, size = (np.concatenate(parts) for parts in zip(*vocabularies, strict=True))
-    label_number = _number_labels(label, member, names, noise)
+    label_number, labels = _number_labels(label, member, names, noise)
 
     # This puts the unseen and noise groups in their places. The real groups are then packed behind them.
     group = (label_number - UNSEEN) * n_members + member
@@ -188,14 +194,16 @@ def number_groups(
         lookup = np.zeros(vocabulary.code[-1] + 1, np.int32)
         lookup[vocabulary.code] = block_groups
         lookups.append(lookup)
-    return Groups(n_members, member_of_group, np.bincount(group, size, len(member_of_group))), lookups
+    label_of_group = np.full(len(member_of_group), None)
+    label_of_group[group[is_real]] = labels[is_real]
+    return Groups(n_members, member_of_group, np.bincount(group, size, len(member_of_group)), label_of_group), lookups
 
 
-def _number_labels(labels: Array, member: Ints, names: Sequence[Hashable], noise: NoiseLabel) -> Ints:
+def _number_labels(labels: Array, member: Ints, names: Sequence[Hashable], noise: NoiseLabel) -> tuple[Ints, Array]:
     """Return an integer for each raw label: UNSEEN if it is missing, NOISE if it is `noise`, and else a positive one.
 
-    Spellings of one label, such as 7 and "7", get the same integer. A fractional label raises `InputError`, which names
-    its column: `member` holds each label's column, and `names` the columns' names.
+    Spellings of one label, such as 7 and "7", get the same integer, and their one form is returned too. A fractional
+    label raises `InputError`, which names its column: `member` holds each label's column, and `names` their names.
     """
     index, distinct = pd.factorize(labels, use_na_sentinel=False)
     canonical = [_canonical_label(label) for label in distinct.tolist()]
@@ -209,7 +217,7 @@ def _number_labels(labels: Array, member: Ints, names: Sequence[Hashable], noise
     number_of = {_canonical_label(noise): NOISE, None: UNSEEN}
     numbers = np.array([number_of.setdefault(label, len(number_of)) for label in canonical], np.int64)
     _check_noise_is_not_a_class(canonical, noise)
-    return numbers[index]
+    return numbers[index], np.fromiter(canonical, object, len(canonical))[index]
 
 
 def is_noise_or_missing(labels: Array, noise: NoiseLabel) -> Bools:

@@ -79,7 +79,7 @@ def _as_table(members: object) -> LazyOrArray:
     if isinstance(members, str | os.PathLike):
         raise InputError(f"members must be a table, not {members!r}; the command `consensus-dask combine` reads files")
     if hasattr(members, "obsm"):
-        raise InputError("of an AnnData, give the columns that are clusterings, as in adata.obs[['leiden', 'kmeans']]")
+        raise InputError("of an AnnData, say which columns of obs are clusterings, as in combine(adata, key='leiden*')")
     try:
         if isinstance(members, Mapping) and members and all(isinstance(one, pd.Series) for one in members.values()):
             # Beside a missing label, plain integers would become floats, which can't tell large ones apart.

@@ -1,12 +1,13 @@
 """A table of labels as blocks of rows, and passes over them."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from consensus_dask.core.grouping import distinct_rows
 from consensus_dask.core.jit import kernel
@@ -119,6 +120,16 @@ class Rows:
         sorted_groups = np.concatenate(self.parallel_map(_take_rows, self.blocks, self.lookups, rows_by_block))
         row_groups: Array = sorted_groups[np.argsort(order)]
         return row_groups
+
+    def with_labels(self, labels: Array) -> Rows:
+        """Return the table with new `labels` for its real groups. A member's groups that get one label become one."""
+        groups, n_special = self.groups, 2 * self.groups.n_members
+        merged = pd.MultiIndex.from_arrays([groups.member[n_special:], labels]).factorize()[0]
+        new_group = np.r_[:n_special, n_special + merged]
+        first = np.unique(new_group, return_index=True)[1]
+        size = np.bincount(new_group, groups.size).astype(groups.size.dtype)
+        groups = Groups(groups.n_members, groups.member[first], size, np.r_[groups.label[:n_special], labels][first])
+        return replace(self, groups=groups, lookups=[new_group[each].astype(each.dtype) for each in self.lookups])
 
     def find_atoms(self, max_atoms: int, labels: Ints | None = None) -> RowAtoms | None:
         """Return the table's distinct rows (atoms) with their counts, or None if there are over `max_atoms`.

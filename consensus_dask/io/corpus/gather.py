@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from consensus_dask.core.names import renaming
 from consensus_dask.core.types import Ints
 from consensus_dask.errors import InputError, MissingInput
 from consensus_dask.io.corpus.images import NO_FILE, Image, MaskFile
 from consensus_dask.io.photos import photo_size
 from consensus_dask.io.shapes import Memo, open_shapes
 from consensus_dask.io.shapes.source import RELATIVE_SIDE, ImageEntry, ShapeFile
-from consensus_dask.io.shapes.vocabulary import renaming
 from consensus_dask.objects.builder import ShapeBuilder
 from consensus_dask.objects.shapes import Form, Readings, Shapes, concatenate, ranges, starts, sums_by_span, text_hash
 from consensus_dask.options.formats import holds_shapes

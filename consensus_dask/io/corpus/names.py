@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from consensus_dask.core.names import class_key, renaming
 from consensus_dask.core.types import Array
 from consensus_dask.errors import InputError
 from consensus_dask.io.corpus.painting import with_values
 from consensus_dask.io.masks import Mask, in_memory
-from consensus_dask.io.shapes.vocabulary import ClassEntry, Vocabulary, renaming
-from consensus_dask.objects.shapes import class_key
+from consensus_dask.io.shapes.vocabulary import ClassEntry, Vocabulary
 from consensus_dask.options import Options
 from consensus_dask.segmentation.layers import JointRows
 from consensus_dask.segmentation.legend import Segment

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from consensus_dask.core.names import class_key
 from consensus_dask.core.types import Array, Shape
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
@@ -12,7 +13,7 @@ from consensus_dask.io.shapes.output import UNNAMED
 from consensus_dask.io.shapes.source import ShapeFile
 from consensus_dask.io.shapes.vocabulary import ClassEntry, Vocabulary
 from consensus_dask.objects.pixels import paint, size_that_holds
-from consensus_dask.objects.shapes import Shapes, class_key
+from consensus_dask.objects.shapes import Shapes
 from consensus_dask.options import Options
 
 Painted = list[tuple[Array, Shapes]]

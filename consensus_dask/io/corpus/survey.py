@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from consensus_dask.core.grouping import contingency, group_sums
+from consensus_dask.core.names import class_key, renaming
 from consensus_dask.io.corpus.gather import CURATOR, ShapeFiles, gather
 from consensus_dask.io.corpus.images import Image
 from consensus_dask.io.shapes.source import WHOLE_FILE, ImageEntry
-from consensus_dask.io.shapes.vocabulary import Vocabulary, renaming
-from consensus_dask.objects.shapes import NO_CLASS, Form, class_key
+from consensus_dask.io.shapes.vocabulary import Vocabulary
+from consensus_dask.objects.shapes import NO_CLASS, Form
 
 # The work on an image, in units of one box. These only size the parts of a store and decide whether workers start.
 WORK_PER_IMAGE, WORK_PER_VERTEX = 5, 0.5

@@ -8,12 +8,12 @@ from typing import Any
 from msgspec import Raw
 from msgspec.json import decode, encode
 
+from consensus_dask.core.names import class_key
 from consensus_dask.errors import InputError
 from consensus_dask.io.shapes.output import UNNAMED, ShapeOutput, own_fields, photo_name
 from consensus_dask.io.shapes.source import FileBuilder, original_names
 from consensus_dask.objects.annotations import RATER_FIELDS, Annotation, as_annotation, enter_annotations
 from consensus_dask.objects.items import Entry
-from consensus_dask.objects.shapes import class_key
 
 OWN_FIELDS = ("file_name", "width", "height", "rater_list")  # of an image, which are not kept as they are
 

@@ -1,12 +1,11 @@
 """The classes that files declare, and whatever else an export must repeat for the tool to take it back."""
 
-from collections.abc import Callable, Collection
-from fnmatch import fnmatchcase
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
 
-from consensus_dask.objects.shapes import class_key
+from consensus_dask.core.names import class_key
 
 
 class ClassEntry(Struct):
@@ -64,18 +63,3 @@ class Vocabulary(Struct):
             if key not in numbers:
                 numbers[key] = last = last + 1
         return numbers
-
-
-def renaming(rules: Collection[str], keeps_new_names: bool = False) -> Callable[[str], str]:
-    """Return the function that renames a class by the first of some rules OLD=NEW that fits, where `*` is any text.
-
-    It `keeps_new_names` for a correction, which may be an export that has been through the rules once already.
-    """
-    pairs = [(class_key(old), new.strip()) for old, _, new in (rule.rpartition("=") for rule in rules)]
-    pairs = [(class_key(new), new) for _, new in pairs if keeps_new_names] + pairs
-
-    def rename(name: str) -> str:
-        key = class_key(name)
-        return next((new for old, new in pairs if key == old or fnmatchcase(key, old)), name)
-
-    return rename

@@ -7,6 +7,7 @@ The names of the classes are in another file, in the same folder or up to two ab
 import numpy as np
 import yaml
 
+from consensus_dask.core.names import class_key
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
 from consensus_dask.io.shapes.output import ShapeOutput
@@ -14,7 +15,7 @@ from consensus_dask.io.shapes.source import RELATIVE_SIDE, FileBuilder
 from consensus_dask.io.shapes.vocabulary import ClassEntry, Vocabulary
 from consensus_dask.objects.builder import SKELETONS
 from consensus_dask.objects.polygons import as_one_ring
-from consensus_dask.objects.shapes import Form, class_key
+from consensus_dask.objects.shapes import Form
 from consensus_dask.options.formats import YOLO_NAMES
 
 NAME_FILES = ("data.yaml", "dataset.yaml", YOLO_NAMES, "obj.names")

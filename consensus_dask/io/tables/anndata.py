@@ -1,9 +1,11 @@
 """AnnData, as `.h5ad` or Zarr: columns of `obs` for labels, and an embedding, a layer or `X` for features."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+
+import pandas as pd
 
 from consensus_dask.core.types import LazyOrArray
 from consensus_dask.core.words import listed
@@ -13,6 +15,8 @@ from consensus_dask.io.tables import ArrayOnDisk, Matrix, TableSource, describe_
 from consensus_dask.io.tables.columns import matching_columns
 from consensus_dask.io.zarr_arrays import open_zarr
 from consensus_dask.options.formats import suffix_of
+
+EXPORTED_COLUMNS = [f"consensus_{name}" for name in ("label", "confidence", "second_best", "margin", "name")]
 
 
 def read(source: TableSource) -> Matrix:
@@ -40,9 +44,15 @@ def read(source: TableSource) -> Matrix:
     if not key:
         labels = [str(name) for name, dtype in obs.dtypes.items() if dtype.kind != "f"]
         raise InputError(f"say which columns of obs are clusterings, as in --key 'leiden*'. It has {listed(labels)}")
-    used = [at for at in matching_columns(obs, key) if at not in matching_columns(obs, source.exclude)]
-    roles = {"Ids": ["the index of obs"], "Members": obs.columns[used], "Neither": obs.columns.delete(used)}
-    return Matrix(obs.iloc[:, used].reset_index(drop=True), obs.index, describe_roles(roles))
+    members = members_of_obs(obs, key, source.exclude)
+    roles = {"Ids": ["the index of obs"], "Members": members.columns, "Neither": obs.columns.drop(members.columns)}
+    return Matrix(members.reset_index(drop=True), obs.index, describe_roles(roles))
+
+
+def members_of_obs(obs: pd.DataFrame, key: Sequence[str], exclude: Sequence[str]) -> pd.DataFrame:
+    """Return the columns that match `key`. Those that an export has added match only by their whole names."""
+    own = set(matching_columns(obs, EXPORTED_COLUMNS, exactly=True)) - set(matching_columns(obs, key, exactly=True))
+    return obs.iloc[:, [at for at in matching_columns(obs, key) if at not in own.union(matching_columns(obs, exclude))]]
 
 
 @contextmanager
