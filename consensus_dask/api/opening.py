@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from consensus_dask.io.urls import Pathlike
 from consensus_dask.store.layout import Store
-from consensus_dask.store.opening import open_corpus
+from consensus_dask.store.opening import open_store
 from consensus_dask.store.results import Results
-from consensus_dask.store.schema import CorpusHeader
 
 if TYPE_CHECKING:
     from consensus_dask.ensemble.consensus import Consensus
@@ -41,11 +40,11 @@ def open_results(out: Pathlike) -> "Results[Any] | Consensus":
     ['scan']
     """
     store = Store.at(out)
-    if isinstance(store.header(), CorpusHeader):
-        return open_corpus(store)
-    from consensus_dask.workflows.stored_clustering import open_clustering  # a corpus needs none of those layers
+    if isinstance(opened := open_store(store), Results):
+        return opened
+    from consensus_dask.workflows.stored_clustering import with_recut  # a corpus needs none of those layers
 
-    return open_clustering(store, _estimator_for)
+    return with_recut(store, opened, _estimator_for)
 
 
 def _estimator_for(method: str) -> "EnsembleEstimator":

@@ -51,14 +51,11 @@ class ClusteringEvaluation:
     reference: str | None
 
 
-def open_clustering(store: Store, estimator_for: Callable[[str], EnsembleEstimator]) -> Consensus:
-    """Return the clustering in a store, with the way to another k. `estimator_for` makes a method's estimator."""
-    consensus = load_consensus(store)
-    return (
-        consensus
-        if consensus.names or consensus.method == "fbes"
-        else replace(consensus, recut=partial(_recut, store, estimator_for))
-    )
+def with_recut(store: Store, consensus: Consensus, estimator_for: Callable[[str], EnsembleEstimator]) -> Consensus:
+    """Return a store's `consensus` with the way to another k. `estimator_for` makes a method's estimator."""
+    if consensus.names or consensus.method == "fbes":
+        return consensus
+    return replace(consensus, recut=partial(_recut, store, estimator_for))
 
 
 def _recut(store: Store, estimator_for: Callable[[str], EnsembleEstimator], k: int) -> Consensus:
