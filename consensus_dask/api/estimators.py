@@ -7,41 +7,53 @@ from typing import Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from consensus_dask.core.types import Array, Ints, is_sparse
+from consensus_dask.core.types import Array, is_sparse
 from consensus_dask.ensemble.combine import combine_rows
 from consensus_dask.ensemble.pivots import find_pivots
 from consensus_dask.ensemble.scores import score_consensus
 from consensus_dask.ensemble.table.inputs import Table
+from consensus_dask.ensemble.table.rows import Rows
 from consensus_dask.errors import InputError
 from consensus_dask.execution.maps import side_by_side
 from consensus_dask.execution.rows import load_rows
 from consensus_dask.features.base import FeaturesLike, SampledEnsemble, Seed
-from consensus_dask.features.members import make_kmeans_members, make_resampled_members, make_spectral_members
+from consensus_dask.features.consensus import BuiltInEnsemble, default_n_members
+from consensus_dask.features.families.mixture import quadratic_forms
+from consensus_dask.features.labelling import label_rows
+from consensus_dask.features.members import make_kmeans_members, make_resampled_members
 from consensus_dask.features.pivot_kmeans import fit_kmeans_from_pivots, fit_mixture_from_pivots, reference_partition
-from consensus_dask.features.projection import Features, to_dense
+from consensus_dask.features.projection import Features, Projection, scale_rows, to_dense
+from consensus_dask.features.resampling import plan_rounds
 from consensus_dask.features.threads import one_thread
-from consensus_dask.options import PIVOT_CRITERIA, PIVOT_LAST_STEPS, PIVOT_REFERENCES, CombineOptions
+from consensus_dask.options import METRICS, PIVOT_CRITERIA, PIVOT_LAST_STEPS, PIVOT_REFERENCES, CombineOptions
 from consensus_dask.options.checks import check_choice, checked_count
+
+N_GIVEN_MEMBERS = 30
 
 
 class ConsensusClustering(SampledEnsemble):
     """Cluster features by the consensus of many clusterings of them.
 
-    The members are fitted on the caller's Dask client, or else in threads, and merged by `combine`.
+    The members are fitted on the caller's Dask client, or else in threads, and merged by `combine`. Another row gets
+    the label of a near one among those that they were fitted on.
 
     Parameters
     ----------
     n_clusters : int, optional
-        The number of clusters. By default it is found.
+        The number of clusters. By default it is found, and is 1 if the rows show no more structure than noise.
     members : scikit-learn clusterer or list of them, optional
-        The clusterers that make the members, taking turns. Each fit gets a seed of its own. By default the members are
-        spectral clusterings with several numbers of groups, through random landmarks and by Euclidean distance.
-    n_members : int, default 30
-        More members give a steadier result, in proportionally more time.
+        The clusterers that make the members, taking turns. Each fit gets a seed of its own, and one whose own number of
+        clusters is at its default gets `n_clusters`. By default the members come from centroids, a neighbour graph,
+        mixtures and density.
+    n_members : int, optional
+        More members give a steadier result, in proportionally more time. By default there are from 150 for a small
+        cohort down to 18 for 7,000 rows, or 30 of the given `members`.
+    metric : {"euclidean", "cosine", "correlation"}, default "euclidean"
+        How rows are compared. For the last two, given `members` get rows that are scaled to match.
     row_fraction : float, default 0.8
-        The share of the rows that each fit of the given `members` sees. Less makes the members more varied.
+        The share of the rows that each member is fitted on. Less makes the members more varied.
     feature_fraction : float, default 1.0
-        The share of the columns that each fit of the given `members` sees.
+        The share of the columns that each fit of the given `members` sees. The built-in members see all.
     max_samples : int, default 20000
         The members are fitted on at most so many rows. Every other row gets the label of a near one of them.
     random_state : int or RandomState, optional
@@ -56,19 +68,15 @@ class ConsensusClustering(SampledEnsemble):
     sample_indices_ : ndarray of shape (n_sampled,)
         The rows that the members were fitted on.
     members_ : ndarray of shape (n_sampled, n_members)
-        The members' labels of those rows, with NaN where a member did not see one.
+        The members' labels of those rows, with NaN where a member did not see one. A built-in member gives such a row
+        the label of its nearest neighbour instead.
     consensus_ : Consensus
-        What `combine` gave for `members_`, with the members' and the clusters' scores.
+        The result for those rows, with the members' and the clusters' scores, `by_k`, `cut` and `predict`.
 
     Raises
     ------
     InputError
         From `fit`, if a parameter is out of range, a column looks like ids, or there are too few distinct rows.
-
-    References
-    ----------
-    Huang, Wang, Wu, Lai and Kwoh, "Ultra-scalable spectral clustering and ensemble clustering", IEEE Transactions on
-    Knowledge and Data Engineering, 2020. The default members follow its U-SENC.
 
     Examples
     --------
@@ -85,7 +93,8 @@ class ConsensusClustering(SampledEnsemble):
         n_clusters: int | None = None,
         *,
         members: BaseEstimator | list[BaseEstimator] | None = None,
-        n_members: int = 30,
+        n_members: int | None = None,
+        metric: str = "euclidean",
         row_fraction: float = 0.8,
         feature_fraction: float = 1.0,
         max_samples: int = 20_000,
@@ -94,6 +103,7 @@ class ConsensusClustering(SampledEnsemble):
         self.n_clusters = n_clusters
         self.members = members
         self.n_members = n_members
+        self.metric = metric
         self.row_fraction = row_fraction
         self.feature_fraction = feature_fraction
         self.max_samples = max_samples
@@ -101,41 +111,60 @@ class ConsensusClustering(SampledEnsemble):
 
     def fit(self, X: FeaturesLike, y: object = None) -> Self:
         """Cluster the rows of `X`, dense or sparse and of shape (n_samples, n_features). `y` is ignored."""
+        self._validate_parameters()
         features = self._validate_features(X, reset=True)
-        points, random = self._draw_sample(features, allow_pca=True)
+        sample, random = self._draw_sample(features, self.metric, allow_pca=True)
         if self.members is None:
-            self.members_ = make_spectral_members(points, self.n_clusters, self.n_members, random, side_by_side)
+            n_members = self.n_members or default_n_members(len(sample.points))
+            rounds = plan_rounds(n_members, random)
+            ensemble = BuiltInEnsemble(sample.points, n_members, self.row_fraction, rounds, side_by_side, _as_rows)
+            self.members_, consensus = ensemble.fit(self.n_clusters)
         else:
-            sample, clusterers = features[self.sample_indices_], self._validate_clusterers()
+            rows = features[self.sample_indices_]
+            rows = scale_rows(to_dense(rows) if self.metric == "correlation" else rows, self.metric)
             self.members_ = make_resampled_members(
-                sample, clusterers, self.n_members, self.row_fraction, self.feature_fraction, random, side_by_side
+                rows,
+                self._clusterers(),
+                self.n_clusters,
+                self.n_members or N_GIVEN_MEMBERS,
+                self.row_fraction,
+                self.feature_fraction,
+                random,
+                side_by_side,
             )
-        rows = load_rows(Table.of(self.members_, "columns"), noise=-1)
-        # The built-in members are finer than the clusters on purpose, even where their groups recur.
-        rows = replace(rows, groups=rows.groups._replace(are_tiles=self.members is None))
-        self.consensus_ = combine_rows(rows, CombineOptions(self.n_clusters).checked())
-        nearest = self._nearest_sampled_in_fit(features, side_by_side)
-        self.labels_, self.confidence_ = self.consensus_.labels[nearest], self.consensus_.confidence[nearest]
+            consensus = combine_rows(_as_rows(self.members_), CombineOptions(self.n_clusters).checked())
+        self._keep(consensus, sample)
+
+        self.labels_, self.confidence_ = consensus.labels, consensus.confidence
+        if len(sample.points) < features.shape[0]:
+            self.labels_, self.confidence_, *_ = label_rows(features, self._model, side_by_side)
+            self.labels_[self.sample_indices_] = consensus.labels
+            self.confidence_[self.sample_indices_] = consensus.confidence
         return self
 
-    def predict(self, X: FeaturesLike) -> Array:
-        """Return, for each row of `X`, the cluster of a near row among those that the members were fitted on."""
-        return self.assess(X)[0]
-
-    def _predict_given_nearest(self, X: FeaturesLike, nearest: Ints) -> Array:
-        """Return the labels of the `nearest` sampled rows, which are this estimator's prediction."""
-        return self.consensus_.labels[nearest]
-
-    def _validate_clusterers(self) -> list[BaseEstimator]:
-        """Return `members` as a list, or raise if they are not clusterers or a fraction is out of range."""
-        clusterers = list(self.members) if isinstance(self.members, list | tuple) else [self.members]
-        if not clusterers or not all(hasattr(one, "fit_predict") and not isinstance(one, type) for one in clusterers):
-            raise InputError(f"members must be a clusterer such as KMeans(8), or a list of them, not {self.members!r}")
+    def _validate_parameters(self) -> None:
+        """Raise if a parameter is out of range, or would have no effect."""
+        check_choice("metric", self.metric, METRICS)
+        if self.n_members is not None:
+            checked_count("n_members", self.n_members)
         for name in ("row_fraction", "feature_fraction"):
             value = getattr(self, name)
             if not isinstance(value, Real) or not 0 < float(value) <= 1:
                 raise InputError(f"{name} must be above 0 and at most 1, not {value!r}")
+        if self.members is None and self.feature_fraction != 1:
+            raise InputError("feature_fraction needs `members`, since the built-in ones share one neighbour graph")
+
+    def _clusterers(self) -> list[BaseEstimator]:
+        """Return `members` as a list, or raise if they are not clusterers."""
+        clusterers = list(self.members) if isinstance(self.members, list | tuple) else [self.members]
+        if not clusterers or not all(hasattr(one, "fit_predict") and not isinstance(one, type) for one in clusterers):
+            raise InputError(f"members must be a clusterer such as KMeans(), or a list of them, not {self.members!r}")
         return clusterers
+
+
+def _as_rows(members: Array) -> Rows:
+    """Return a table with a column for each member, in which -1 is noise, ready to be combined."""
+    return load_rows(Table.of(members, "columns"), noise=-1)
 
 
 class PivotKMeans(SampledEnsemble):
@@ -225,36 +254,33 @@ class PivotKMeans(SampledEnsemble):
         features = self._validate_features(X, reset=True)
         k = checked_count("n_clusters", self.n_clusters)
 
-        points, random = self._draw_sample(features, allow_pca=is_sparse(features))
-        members, inertias = make_kmeans_members(points, k, self.n_members, random, side_by_side)
-        reference = reference_partition(points, k, self.reference, members, inertias)
-        self.members_ = members
-        rows = load_rows(Table.of(members), noise=None)
+        sample, random = self._draw_sample(features, "euclidean", allow_pca=is_sparse(features))
+        n_members = checked_count("n_members", self.n_members)
+        self.members_, inertias = make_kmeans_members(sample.points, k, n_members, random, side_by_side)
+        reference = reference_partition(sample.points, k, self.reference, self.members_, inertias)
+        rows = _as_rows(self.members_)
         self.pivots_ = self.sample_indices_[find_pivots(rows, reference, k, self.criterion)]
         with one_thread():
-            self._fit_last_step(features)
+            rule = self._fit_last_step(features, sample.projection)
 
         # Scoring takes no empty cluster, and a cluster may have no row in the sample.
         present, labels = np.unique(self.labels_[self.sample_indices_], return_inverse=True)
         consensus = score_consensus(rows, labels, len(present), "pivot")
         clusters, second_best = consensus.clusters.set_axis(present), np.append(present, -1)[consensus.second_best]
-        self.consensus_ = replace(consensus, labels=present[labels], clusters=clusters, second_best=second_best)
+        consensus = replace(consensus, labels=present[labels], clusters=clusters, second_best=second_best)
+        self._keep(consensus, sample, cluster_of=np.arange(k, dtype=self.labels_.dtype), **rule)
         return self
 
-    def predict(self, X: FeaturesLike) -> Array:
-        """Return, for each row of `X`, the cluster with the nearest centre, or the mixture's likeliest component."""
-        features = self._validate_features(X)
-        inputs = self._projection.transform(features) if self.last_step == "mixture" else features.astype(np.float64)
-        labels: Array = self._last_model.predict(inputs)
-        return labels
+    def _fit_last_step(self, features: Features, projection: Projection) -> dict[str, Array]:
+        """Fit k-means or the mixture to all rows, starting from `pivots_`, and set `labels_` and `cluster_centers_`.
 
-    def _fit_last_step(self, features: Features) -> None:
-        """Fit k-means or the mixture to all rows, starting from `pivots_`, and set `labels_` and `cluster_centers_`."""
+        Return what `FittedModel` needs to label other rows in the same way.
+        """
         pivot_features = to_dense(features[self.pivots_])
         if self.last_step == "kmeans":
-            self._last_model = fit_kmeans_from_pivots(features, pivot_features)
-            self.labels_, self.cluster_centers_ = self._last_model.labels_, self._last_model.cluster_centers_
-        else:
-            points, pivot_points = self._projection.transform(features), self._projection.transform(pivot_features)
-            self._last_model, self.labels_ = fit_mixture_from_pivots(points, pivot_points)
-            self.cluster_centers_ = self._projection.inverse_transform(self._last_model.means_)
+            kmeans = fit_kmeans_from_pivots(features, pivot_features)
+            self.labels_, self.cluster_centers_ = kmeans.labels_, kmeans.cluster_centers_
+            return {"centres": self.cluster_centers_}
+        mixture, self.labels_ = fit_mixture_from_pivots(*map(projection.transform, (features, pivot_features)))
+        self.cluster_centers_ = projection.inverse_transform(mixture.means_)
+        return {"mixture": quadratic_forms(mixture.weights_, mixture.means_, mixture.precisions_)}

@@ -1,4 +1,4 @@
-"""The commands on tables: combine and cluster.
+"""The commands on tables: combine, cluster and predict.
 
 A command's docstring is its help. The numerical layers are imported inside the commands, so that --help is quick.
 """
@@ -11,15 +11,20 @@ import click
 
 from consensus_dask.cli.options import overwriting, stacked, store_at, time_limited, where_it_runs, with_prior
 from consensus_dask.errors import InputError
-from consensus_dask.options import PIVOT_CRITERIA, PIVOT_LAST_STEPS, PIVOT_REFERENCES, TABLE_KINDS, CombineOptions
+from consensus_dask.options import (
+    METRICS,
+    PIVOT_CRITERIA,
+    PIVOT_LAST_STEPS,
+    PIVOT_REFERENCES,
+    TABLE_KINDS,
+    CombineOptions,
+)
 from consensus_dask.options.methods import COMBINE_METHODS, DEFAULT_COMBINE_METHOD
 
 if TYPE_CHECKING:
     from consensus_dask.io.tables import TableSource
 
-table_options = stacked(
-    click.argument("out", metavar="OUT.zarr"),
-    click.option("-k", type=click.IntRange(1), metavar="K", help="The number of clusters. [default: found]"),
+column_options = stacked(
     click.option(
         "--key",
         multiple=True,
@@ -29,6 +34,11 @@ table_options = stacked(
     click.option("--exclude", multiple=True, metavar="COLUMN", help="Leave out these columns. May be repeated."),
     click.option("--id", "id_column", metavar="COLUMN", help="The column of the items' ids. [default: found]"),
     click.option("--header/--no-header", default=None, help="Whether a CSV's first row is headings. [default: found]"),
+)
+table_options = stacked(
+    click.argument("out", metavar="OUT.zarr"),
+    click.option("-k", type=click.IntRange(1), metavar="K", help="The number of clusters. [default: found]"),
+    column_options,
     click.option(
         "--seed", "random_state", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="[default: 0]"
     ),
@@ -111,7 +121,14 @@ def combine(table: str, noise: str, coassociation: bool, **given: Any) -> None:
     default="columns",
     help="Give rows where each column is an item, as with genes × samples. [default: columns]",
 )
-@click.option("--members", "n_members", type=click.IntRange(1), metavar="N", help="[default: 30; 100 for pivot]")
+@click.option(
+    "--members",
+    "n_members",
+    type=click.IntRange(1),
+    metavar="N",
+    help="[default: 18 to 150, by the rows; 100 for pivot]",
+)
+@click.option("--metric", type=click.Choice(METRICS), help="How rows are compared. [default: euclidean]")
 @click.option("--criterion", type=click.Choice(PIVOT_CRITERIA), help="For pivot. [default: maxsumdiff]")
 @click.option("--reference", type=click.Choice(PIVOT_REFERENCES), help="For pivot. [default: likeliest]")
 @click.option("--last-step", type=click.Choice(PIVOT_LAST_STEPS), help="For pivot. [default: kmeans]")
@@ -132,7 +149,9 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
         raise InputError("the method pivot needs -k, the number of clusters")
     if method != "pivot" and any(given[name] for name in pivot_options):
         raise InputError("--criterion, --reference and --last-step belong to --method pivot")
-    parameters = (*pivot_options, "n_members", "random_state")
+    if method == "pivot" and given["metric"]:
+        raise InputError("--metric belongs to --method consensus, since k-means is Euclidean")
+    parameters = (*pivot_options, "metric", "n_members", "random_state")
     chosen = {name: given[name] for name in parameters if given[name] is not None}
     estimator = PivotKMeans(k, **chosen) if k and method == "pivot" else ConsensusClustering(k, **chosen)
     source, store = _table_source(features, given, has_features=True), store_at(given["out"])
@@ -140,4 +159,26 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
     display.clustering(clustered, given["out"], time.monotonic() - started)
 
 
-COMMANDS = [combine, cluster_command]
+@click.command()
+@click.argument("out", metavar="OUT.zarr")
+@click.argument("features")
+@click.argument("dest")
+@column_options
+@click.option("--overwrite", is_flag=True, help="Replace DEST, or the columns that were added to it before.")
+@where_it_runs
+def predict(out: str, features: str, dest: str, **given: Any) -> None:
+    """Label new rows by what `cluster` stored, and flag those that are unlike any that it clustered.
+
+    FEATURES is read as the store's input was, and its columns are matched by name. DEST is a .csv or .parquet file; or
+    an .h5ad file that exists, to whose obs the labels are added.
+    """
+    from consensus_dask.cli import display
+    from consensus_dask.io.urls import absolute
+    from consensus_dask.workflows.predict import predict_file
+
+    source = _table_source(features, given, has_features=True)
+    table = predict_file(store_at(out), source, absolute(dest), given["overwrite"], given["worker_options"])
+    display.predicted(table, dest)
+
+
+COMMANDS = [combine, cluster_command, predict]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,9 @@ from consensus_dask.plotting import figures
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+NO_MODEL = "new rows can be labelled only by a clustering of features that this version made: run `cluster`"
 
 
 class HeatMapSample(NamedTuple):
@@ -36,6 +39,16 @@ class EvidenceForK(NamedTuple):
 
     table: pd.DataFrame
     sample_labels: Array
+
+
+class RowModel(Protocol):
+    """What labels new rows, for a consensus that was made from features."""
+
+    def predict(self, X: Any) -> pd.DataFrame:
+        """Return the table of `Consensus.predict`."""
+
+    def arrays(self) -> dict[str, Array]:
+        """Return the whole model as named arrays."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,7 +93,7 @@ class Consensus:
         All names that the members use; and `confusion[member, true, given]`, the share of the items of one name to
         which a member gives the other.
     has_structure : bool
-        Whether the members agree more than by chance. If not, and no k was given, there is one cluster.
+        Whether there are clusters beyond chance. If not, and no k was given, there is one cluster.
     by_k : DataFrame
         The evidence for each number of clusters, which docs/ensembles.md explains. The choice is made on `score`.
 
@@ -111,7 +124,8 @@ class Consensus:
     names: list[str] | None = None
     classes: list[str] | None = None
     confusion: Floats | None = None
-    # What is needed only on request: the evidence, if the method has any, and the way to another k.
+    # What is needed only on request: the evidence, the way to another k, and the model for new rows.
+    find_model: Callable[[], RowModel] | None = None
     find_evidence: Callable[[], EvidenceForK] | None = None
     recut: Callable[[int], Consensus] | None = None
 
@@ -157,9 +171,20 @@ class Consensus:
             raise InputError(f"this result, by the method {self.method}, can't be cut at another k")
         return replace(self.recut(k), ids=self.ids)
 
+    def predict(self, X: Any) -> pd.DataFrame:
+        """Label new rows of features, if the result was made from features. A frame's columns are matched by name.
+
+        The table has the columns of `items`, and `unfamiliar`: whether a row is unlike any that was clustered.
+        """
+        if self.find_model is None:
+            raise InputError(NO_MODEL)
+        return self.find_model().predict(X)
+
     def remarks(self) -> list[str]:
         """Return the caveats that a reader should know before relying on the result, one sentence each."""
-        remarks = [] if self.has_structure else ["No structure was found: the members agree no more than by chance."]
+        remarks = (
+            [] if self.has_structure else ["No structure was found: no split is clearer than chance would make it."]
+        )
         if n_noise := np.count_nonzero(self.labels < 0):
             remarks.append(f"Items labelled -1, being noise to most members or seen by none: {n_noise:,}.")
         if self.gap:

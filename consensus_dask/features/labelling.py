@@ -1,9 +1,10 @@
 """Clustering features of any size: an estimator is fitted on a sample, and workers label the rest block by block."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,11 @@ from consensus_dask.core.grouping import group_first_index
 from consensus_dask.core.types import Array, Ints, LazyOrArray, is_sparse
 from consensus_dask.ensemble.consensus import Consensus
 from consensus_dask.ensemble.scores import mark_noise, number_clusters
+from consensus_dask.ensemble.table.coassociation import ALL
 from consensus_dask.ensemble.table.rows import BlockMap, read_chunk_shape
-from consensus_dask.errors import InputError
-
-if TYPE_CHECKING:
-    from consensus_dask.features.projection import Features  # which imports scikit-learn
+from consensus_dask.features.model import FittedModel, as_text, check_finite, model_of
+from consensus_dask.features.projection import Features
+from consensus_dask.features.threads import run_tasks
 
 # Bounds the rows in a block of an input without chunks, so that narrow features too make tasks for several workers.
 MAX_BLOCK_ROWS = 2**16
@@ -41,9 +42,6 @@ class EnsembleEstimator(Protocol):
     def fit(self, X: Features) -> object:
         """Cluster the rows, and set `sample_indices_` and `consensus_`."""
 
-    def score_rows(self, X: Features) -> tuple[Array, ...]:
-        """Return each row's label, confidence, second-best cluster and margin."""
-
 
 class FeatureBlock(NamedTuple):
     """A reference to the slice `rows` of the feature array `source`, which a task reads where it runs."""
@@ -56,45 +54,49 @@ class FeatureBlock(NamedTuple):
         return self.source[self.rows]
 
 
-def as_numeric_rows(values: LazyOrArray) -> LazyOrArray:
-    """Return a frame or an array of features as an array whose rows can be sliced, or raise if it is not numeric."""
-    if isinstance(values, pd.DataFrame):
-        return values.to_numpy(np.float64, na_value=np.nan)
-    if values.dtype.kind not in "biuf":
-        raise InputError(f"features must be numbers, not {values.dtype}")
-    return sparse.csr_array(values) if is_sparse(values) else values
-
-
 def cluster_features(
-    features: LazyOrArray, estimator: EnsembleEstimator, max_fit_rows: int, parallel_map: BlockMap
+    features: LazyOrArray,
+    feature_names: Sequence[object] | None,
+    estimator: EnsembleEstimator,
+    max_fit_rows: int,
+    parallel_map: BlockMap,
 ) -> Consensus:
     """Cluster all rows of `features`: fit the estimator on at most `max_fit_rows` random rows, and predict the rest.
 
     `parallel_map` reads and labels the blocks of rows. The result has a label and a confidence for every row, but its
     scores of the ensemble's members and its clusters' stability are those of the estimator's own sample.
     """
-    n_rows = features.shape[0]
-    block_rows = read_chunk_shape(features)[0]
-    if not hasattr(features, "chunks"):
-        block_rows = min(block_rows, MAX_BLOCK_ROWS)
-    starts = range(0, n_rows, block_rows)
-    blocks = [_make_block(features, start, stop) for start, stop in pairwise([*starts, n_rows])]
-
+    n_rows, (blocks, starts) = features.shape[0], _split_into_blocks(features)
     fit_rows = np.arange(min(n_rows, max_fit_rows))
     if n_rows > max_fit_rows:
         fit_rows = np.sort(np.random.default_rng(estimator.random_state).choice(n_rows, max_fit_rows, replace=False))
-    fit_rows_by_block = np.split(fit_rows % block_rows, np.searchsorted(fit_rows, starts[1:]))
+    fit_rows_by_block = np.split(fit_rows % starts.step, np.searchsorted(fit_rows, starts[1:]))
     parts = parallel_map(_check_and_take_rows, blocks, starts, fit_rows_by_block)
     estimator.fit(sparse.vstack(parts) if is_sparse(parts[0]) else np.concatenate(parts))
 
     sampled_rows, consensus = fit_rows[estimator.sample_indices_], estimator.consensus_
+    model = replace(model_of(consensus), feature_names=as_text(feature_names))
     by_row = of_sample = [consensus.labels, consensus.confidence, consensus.second_best, consensus.margin]
     if len(sampled_rows) < n_rows:
-        results = parallel_map(partial(_label_block, estimator), blocks)
-        by_row = [np.concatenate(part) for part in zip(*results, strict=True)]
+        by_row = [*label_rows(features, model, parallel_map)[: len(of_sample)]]
         for values, known in zip(by_row, of_sample, strict=True):
             np.asarray(values)[sampled_rows] = known
-    return _extend_consensus(consensus, sampled_rows, *map(np.asarray, by_row))
+    return _extend_consensus(replace(consensus, find_model=model.itself), sampled_rows, *map(np.asarray, by_row))
+
+
+def label_rows(
+    features: LazyOrArray, model: FittedModel, parallel_map: BlockMap, columns: Ints | slice = ALL
+) -> list[Array]:
+    """Return what `FittedModel.score_rows` gives for some `columns` of all rows, which are read in blocks."""
+    results = run_tasks(parallel_map, partial(_label_block, model, columns), *_split_into_blocks(features))
+    return [np.concatenate(part) for part in zip(*results, strict=True)]
+
+
+def _split_into_blocks(features: LazyOrArray) -> tuple[list[FeatureBlock], range]:
+    """Return blocks that cover the rows, and the row at which each starts."""
+    block_rows = read_chunk_shape(features)[0]
+    starts = range(0, features.shape[0], block_rows if hasattr(features, "chunks") else min(block_rows, MAX_BLOCK_ROWS))
+    return [_make_block(features, start, stop) for start, stop in pairwise([*starts, features.shape[0]])], starts
 
 
 def _extend_consensus(
@@ -113,7 +115,9 @@ def _extend_consensus(
     clusters["pivot"] = np.where(clusters["pivot"].isna(), first_rows, clusters["pivot"]).astype(np.int64)
     clusters.index = pd.RangeIndex(k, name="cluster")
     sample = consensus.sample and consensus.sample._replace(items=sampled_rows[consensus.sample.items])
-    new_number = np.full(int(max(labels.max(), second_best.max())) + 2, -1, np.int32)  # the last is for -1
+    model = model_of(consensus)
+    highest = max(each.max() for each in (labels, second_best, model.cluster_of) if each is not None)
+    new_number = np.full(int(highest) + 2, -1, np.int32)  # the last is for -1
     new_number[labels[first_rows]] = np.arange(k)
     return replace(
         consensus,
@@ -124,6 +128,7 @@ def _extend_consensus(
         second_best=new_number[second_best],
         margin=margin,
         recut=None,
+        find_model=model.renumbered(new_number).itself,
     )
 
 
@@ -135,21 +140,12 @@ def _make_block(features: LazyOrArray, start: int, stop: int) -> FeatureBlock:
 
 
 def _check_and_take_rows(block: FeatureBlock, start: int, rows: Ints) -> LazyOrArray:
-    """Read a block of features, and return the `rows` at these positions within it.
-
-    Raise `InputError` if any value in the whole block is missing or infinite. `start` is the block's first row in the
-    input, for the message.
-    """
-    values = block.read()
-    if not np.isfinite(values.data if is_sparse(values) else values).all():
-        cells = sparse.coo_array(values)
-        bad = np.argmin(np.isfinite(cells.data))
-        place = f"row {start + cells.row[bad] + 1:,}, feature {cells.col[bad] + 1:,}"
-        problem = "missing" if np.isnan(cells.data[bad]) else "infinite"
-        raise InputError(f"{place} is {problem}: fill it in or drop the row")
+    """Check a whole block, which begins at the input's row `start`, and return the `rows` at these positions in it."""
+    check_finite(values := block.read(), start)
     return values[rows]
 
 
-def _label_block(estimator: EnsembleEstimator, block: FeatureBlock) -> tuple[Array, ...]:
-    """Read a block, and return the label and the scores that a fitted estimator gives each of its rows."""
-    return estimator.score_rows(block.read())
+def _label_block(model: FittedModel, columns: Ints | slice, block: FeatureBlock, start: int) -> tuple[Array, ...]:
+    """Read some `columns` of the block that begins at the row `start`, and return what the model gives its rows."""
+    check_finite(values := block.read()[:, columns], start)
+    return model.score_rows(values)

@@ -1,56 +1,30 @@
-"""Making an ensemble's members from features, in tasks that run side by side.
+"""Making members with the user's clusterers or with k-means, in tasks that run side by side.
 
 A task depends on nothing but its arguments, and every seed is drawn beforehand, so the workers change no result.
 """
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
 
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.ensemble.table.rows import BlockMap
-from consensus_dask.features.kmeans import run_kmeans
+from consensus_dask.features.families.kmeans import run_kmeans
 from consensus_dask.features.projection import Features
-from consensus_dask.features.spectral import draw_group_counts, spectral_members
-from consensus_dask.features.threads import one_thread
+from consensus_dask.features.threads import one_thread, run_tasks
 
-# So many spectral members share one embedding, which is their main cost. Fewer would make them more varied.
-MEMBERS_PER_EMBEDDING = 3
 # The multiplications in one iteration of a task's k-means runs: enough to outweigh a task's fixed cost.
 KMEANS_PRODUCTS_PER_TASK = 2e7
-
-
-def run_tasks[Result](
-    parallel_map: BlockMap, function: Callable[..., Result], *inputs: Sequence[object]
-) -> list[Result]:
-    """Return `parallel_map(function, *inputs)`, with BLAS and OpenMP limited to one thread while it runs.
-
-    Tasks in threads set and restore that limit in any order. Setting it here too makes each restore the same value.
-    """
-    with one_thread():
-        return parallel_map(function, *inputs)
-
-
-def make_spectral_members(
-    points: Array, k: int | None, n_members: int, random: np.random.Generator, parallel_map: BlockMap
-) -> Array:
-    """Cluster the points `n_members` times by spectral clustering, and return the labels as (n_points, n_members).
-
-    The runs differ in their numbers of clusters, which are `k` or more, or are chosen from the data if `k` is None.
-    `parallel_map` runs them in batches.
-    """
-    group_counts = draw_group_counts(k, len(points), n_members, random)
-    batches = [group_counts[i : i + MEMBERS_PER_EMBEDDING] for i in range(0, n_members, MEMBERS_PER_EMBEDDING)]
-    seeds = random.integers(2**31, size=len(batches)).tolist()
-    results = run_tasks(parallel_map, partial(spectral_members, points), batches, seeds)
-    return np.stack([labels for batch in results for labels in batch], axis=1)
 
 
 def make_resampled_members(
     features: Features,
     clusterers: Sequence[BaseEstimator],
+    k: int | None,
     n_members: int,
     row_fraction: float,
     feature_fraction: float,
@@ -63,10 +37,22 @@ def make_resampled_members(
     runs, or one for each clusterer if that is more. Return the labels in the shape (n_rows, n_runs), with NaN for a row
     that a run did not get.
     """
+    clusterers = [_with_k(clusterer, k) for clusterer in clusterers]
     turns = [clusterers[turn % len(clusterers)] for turn in range(max(n_members, len(clusterers)))]
     seeds = random.integers(2**31, size=len(turns)).tolist()
     fit_member = partial(_resampled_member, features, row_fraction, feature_fraction)
     return np.stack(run_tasks(parallel_map, fit_member, turns, seeds), axis=1)
+
+
+def _with_k(clusterer: BaseEstimator, k: int | None) -> BaseEstimator:
+    """Return a copy of a clusterer or pipeline in which a number of clusters that was left at its default is `k`."""
+    copy = clone(clusterer)
+    last = copy[-1] if isinstance(copy, Pipeline) else copy
+    parameters = inspect.signature(type(last)).parameters
+    name = next((name for name in ("n_clusters", "n_components") if name in parameters), None)
+    if k is not None and name is not None and getattr(last, name) == parameters[name].default:
+        last.set_params(**{name: k})
+    return copy
 
 
 def _resampled_member(

@@ -180,11 +180,12 @@ def _style_axes(axes: Axes, x_label: str, y_label: str) -> None:
 
 def plot_by_k(axes: Axes, by_k: pd.DataFrame, chosen_k: int) -> None:
     """Draw a curve over k for each column of a table, and mark the k of the result."""
-    for (name, values), colour in zip(by_k.items(), (BLUE, RED, TEXT_COLOUR, "#0d9488"), strict=False):
-        axes.plot(by_k.index, values, marker="o", markersize=3, color=colour, label=str(name), zorder=3)
+    for (name, curve), colour in zip(by_k.items(), (BLUE, RED, TEXT_COLOUR, "#0d9488"), strict=False):
+        axes.plot(by_k.index, curve, marker="o", markersize=3, color=colour, label=str(name), zorder=3)
     axes.axvline(chosen_k, color=TEXT_COLOUR, linestyle=":", linewidth=1)
     axes.locator_params(axis="x", integer=True)
-    axes.set_ylim(0, max(1.05, by_k.to_numpy(float).max() * 1.05))
+    values = by_k.fillna(0).to_numpy(float)
+    axes.set_ylim(min(values.min(), 0) * 1.05, max(values.max(), 1) * 1.05)
     axes.legend(frameon=False, fontsize=9, labelcolor=TEXT_COLOUR)
     _style_axes(axes, "k, the number of clusters", "")
 

@@ -17,6 +17,7 @@ class EvidenceSection(NamedTuple):
     """What the page shows of the evidence for k. The charts are data URLs, and `matrices` has one for each k."""
 
     choice_chart: str
+    valley_chart: str | None
     consensus_chart: str
     splits_chart: str
     matrices: dict[int, str]
@@ -55,6 +56,7 @@ def _evidence_section(consensus: Consensus) -> EvidenceSection | None:
     levels = sorted(list(dict.fromkeys([*by_k.index.intersection([k]), *leading, *by_k.index]))[:MAX_LEVELS])
     return EvidenceSection(
         choice_chart=page.chart_url(charts.plot_by_k, by_k[["score", "agreement", "separation"]], k),
+        valley_chart=page.chart_url(charts.plot_by_k, by_k[["valley", "null_valley"]], k) if "valley" in by_k else None,
         consensus_chart=page.chart_url(charts.plot_by_k, by_k[["pac", "cdf_area", "stability"]], k),
         splits_chart=page.chart_url(
             charts.plot_splits, pd.DataFrame(consensus.evidence.sample_labels, columns=by_k.index)[levels]

@@ -3,7 +3,8 @@
 import json
 import shutil
 from collections.abc import Callable
-from functools import partial
+from dataclasses import fields
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from consensus_dask.core.types import Array, LazyOrArray
 from consensus_dask.ensemble.consensus import Consensus, EvidenceForK, HeatMapSample
 from consensus_dask.errors import InputError
+from consensus_dask.features.model import FittedModel
 from consensus_dask.io import files
 from consensus_dask.io.stamps import checksum
 from consensus_dask.io.urls import is_remote
@@ -63,6 +65,9 @@ def save_consensus(
         arrays |= {"second_best": consensus.second_best, "margin": consensus.margin}
     if consensus.evidence is not None:
         arrays["sample/labels_by_k"] = consensus.evidence.sample_labels.astype(np.int32)
+    if consensus.find_model is not None:
+        arrays |= {f"model/{name}": values for name, values in consensus.find_model().arrays().items()}
+        groups[f"model/{METADATA}"] = group_metadata({})
     if consensus.confusion is not None:
         arrays["confusion"] = consensus.confusion
     if consensus.ids is not None:
@@ -145,7 +150,14 @@ def load_consensus(store: Store) -> Consensus:
         classes=result.classes,
         confusion=read("confusion") if result.classes else None,
         find_evidence=None if by_k is None else partial(EvidenceForK, by_k, read("sample/labels_by_k")),
+        find_model=cache(partial(_load_model, stored)) if stored.has("model/points") else None,
     )
+
+
+def _load_model(stored: CheckedFiles | format1.UncheckedFiles) -> FittedModel:
+    """Read the model that labels new rows."""
+    names = [field.name for field in fields(FittedModel) if stored.has(f"model/{field.name}")]
+    return FittedModel.from_arrays({name: stored.array(f"model/{name}").in_memory() for name in names})
 
 
 def _as_frame(table: StoredTable, index_name: str) -> pd.DataFrame:

@@ -9,7 +9,8 @@ from consensus_dask.core.types import is_sparse
 from consensus_dask.ensemble.consensus import Consensus
 from consensus_dask.errors import InputError
 from consensus_dask.execution.maps import side_by_side
-from consensus_dask.features.labelling import EnsembleEstimator, as_numeric_rows, cluster_features
+from consensus_dask.features.labelling import EnsembleEstimator, cluster_features
+from consensus_dask.features.model import as_numeric_rows, names_of_columns
 from consensus_dask.io.tables import Matrix, TableSource
 from consensus_dask.options import WorkerOptions
 from consensus_dask.store.layout import Store
@@ -41,22 +42,30 @@ def cluster(
 
 def plan_clustering(estimator: EnsembleEstimator, method: str, features_in: str, matrix: Matrix) -> Plan:
     """Check that a table has at least k items, and return the `Plan` that clusters it."""
-    matrix = _turned(matrix) if features_in == "rows" else matrix
+    matrix = by_item(matrix, features_in)
     n_items, n_features = matrix.values.shape
     if estimator.n_clusters and estimator.n_clusters > n_items:
         raise InputError(f"-k is {estimator.n_clusters}, but it has only {n_items:,} rows")
     max_fit_rows = max(estimator.max_samples, MAX_PIVOT_CELLS // n_features if method == "pivot" else 0)
 
     def compute() -> tuple[Consensus, None]:
-        consensus = cluster_features(as_numeric_rows(matrix.values), estimator, max_fit_rows, side_by_side)
+        consensus = cluster_features(
+            as_numeric_rows(matrix.values), matrix.feature_names, estimator, max_fit_rows, side_by_side
+        )
         return replace(consensus, ids=matrix.ids, method=method), None
 
     return Plan(f"Clustering {n_items:,} items of {n_features:,} features", compute)
 
 
-def _turned(matrix: Matrix) -> Matrix:
-    """Return the transposed table, whose ids are the headings if there are any."""
-    values = matrix.values
-    if not isinstance(values, pd.DataFrame):
-        return Matrix((values if is_sparse(values) else values[:]).T)
-    return Matrix(values.to_numpy().T, None if values.columns.dtype.kind == "i" else values.columns)
+def by_item(matrix: Matrix, features_in: str) -> Matrix:
+    """Return the table with a row for each item, and with its features' names if it has any."""
+    values, headings = matrix.values, names_of_columns(matrix.values) or matrix.feature_names
+    if features_in == "columns":
+        return matrix._replace(feature_names=headings)
+    turned = (
+        as_numeric_rows(values).T
+        if isinstance(values, pd.DataFrame)
+        else (values if is_sparse(values) else values[:]).T
+    )
+    ids, names = None if headings is None else pd.Index(headings), None if matrix.ids is None else matrix.ids.tolist()
+    return Matrix(turned, ids, feature_names=names)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -58,7 +59,12 @@ class TableFiles:
     @classmethod
     def of(cls, header: ClusteringHeader) -> TableFiles:
         """Return the files that a store's result was made from."""
-        return cls(msgspec.convert(header.inputs | {"features": header.job == "cluster"}, TableSource))
+        return cls(cls.source_of(header))
+
+    @staticmethod
+    def source_of(header: ClusteringHeader) -> TableSource:
+        """Return what a store's result was made from, without looking at any file."""
+        return msgspec.convert(header.inputs | {"features": header.job == "cluster"}, TableSource)
 
     @property
     def stamp(self) -> str:
@@ -116,18 +122,23 @@ def cluster_into_store(
                 log.info("%s", matrix.note)
             with files.blaming(source.source):
                 plan = plan_for(matrix)
-            values = matrix.values
-            is_in_memory = isinstance(values, np.ndarray | pd.DataFrame) or is_sparse(values)
-            needed = [source.source] * (not is_in_memory) + [lock.url] * bool(options.get("coassociation"))
-            with workers_for(
-                worker_options, values.shape[0] * values.shape[1] >= MIN_CELLS_FOR_WORKERS, needed
-            ) as where:
+            shared = [lock.url] * bool(options.get("coassociation"))
+            with workers_for_table(worker_options, matrix.values, source.source, *shared) as where:
                 log_start(plan.description, where, kernel_folder="table")
                 with files.blaming(source.source):
                     consensus, coassociation = plan.compute()
                 save_consensus(store, header, consensus, coassociation, check)
         store.remove_partial_files()
     return Clustered(consensus, is_new=True)
+
+
+def workers_for_table(
+    worker_options: WorkerOptions | None, values: LazyOrArray, url: str, *also_needed: str
+) -> AbstractContextManager[str]:
+    """Return the context in which to work on the table `values`, whose file `url` the workers may have to read."""
+    is_in_memory = isinstance(values, np.ndarray | pd.DataFrame) or is_sparse(values)
+    is_large = values.shape[0] * values.shape[1] >= MIN_CELLS_FOR_WORKERS
+    return workers_for(worker_options, is_large, [*[url] * (not is_in_memory), *also_needed])
 
 
 def _files_of_members(source: TableSource) -> dict[str, str]:

@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from sklearn.utils.estimator_checks import check_estimator
 
 import consensus_dask as cd
-from consensus_dask.features.kmeans import run_kmeans
+from consensus_dask.features.families.kmeans import run_kmeans
 from consensus_dask.features.nearest import NeighbourIndex
 from consensus_dask.options import PIVOT_CRITERIA, PIVOT_REFERENCES
 

@@ -137,7 +137,9 @@ class Hierarchy:
         )
         table = pd.DataFrame(map(self.rate, every_k), pd.Index(every_k, name="k"))
         few = self.sample.subsample(MAX_MATRIX_ATOMS, [0])
-        table[["pac", "cdf_area"]] = [_ambiguity(few, members_near(self.groups.groups_per_member, k)) for k in every_k]
+        table[["pac", "cdf_area"]] = [
+            _ambiguity_among(few, members_near(self.groups.groups_per_member, k)) for k in every_k
+        ]
         return EvidenceForK(table, np.column_stack([self.profiles(k).predict(row_groups) for k in every_k]))
 
 
@@ -148,11 +150,19 @@ def members_near(n_groups: Ints, k: int) -> Ints:
     return np.flatnonzero(distance <= np.sort(distance)[:enough][-1])
 
 
-def _ambiguity(sample: AtomSample, members: Ints) -> tuple[float, float]:
-    """Return the proportion of ambiguous pairs (PAC) in some members' consensus matrix, and the area under its CDF."""
+def _ambiguity_among(sample: AtomSample, members: Ints) -> tuple[float, float]:
+    """Return the `ambiguity` of some members' consensus matrix."""
     matrix = coassociation(sample.row_groups, sample.row_groups, members=members)
     have_met = count_common_voters(sample.row_groups, sample.row_groups, members, at_least=0) > 0
     n_pairs = (np.outer(sample.sizes, sample.sizes) - np.diag(sample.sizes)) * have_met
+    return ambiguity(matrix, n_pairs)
+
+
+def ambiguity(matrix: Array, n_pairs: Array) -> tuple[float, float]:
+    """Return the proportion of ambiguous pairs (PAC) in a consensus matrix, and the area under its CDF.
+
+    Each entry stands for so many pairs of items as `n_pairs` says.
+    """
     if not n_pairs.any():
         return np.nan, np.nan
     is_ambiguous = (matrix > AMBIGUOUS[0]) & (matrix < AMBIGUOUS[1])

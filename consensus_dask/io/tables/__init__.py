@@ -45,13 +45,14 @@ class Matrix(NamedTuple):
 
     `values` is a frame, a NumPy or sparse array, or an array that is still on disk. `ids` holds the items' names, if
     the file has any. `note` tells the user which array or columns were picked. `members_in` is set where the
-    file's form leaves no doubt about it.
+    file's form leaves no doubt about it, and `feature_names` where the columns of an array have names.
     """
 
     values: LazyOrArray
     ids: pd.Index[str] | None = None
     note: str = ""
     members_in: str | None = None
+    feature_names: list[str] | None = None
 
 
 def read_matrix(source: TableSource) -> Matrix:

@@ -16,7 +16,9 @@ from consensus_dask.io.tables.columns import matching_columns
 from consensus_dask.io.zarr_arrays import open_zarr
 from consensus_dask.options.formats import suffix_of
 
-EXPORTED_COLUMNS = [f"consensus_{name}" for name in ("label", "confidence", "second_best", "margin", "name")]
+EXPORTED_COLUMNS = [
+    f"consensus_{name}" for name in ("label", "confidence", "second_best", "margin", "name", "unfamiliar")
+]
 
 
 def read(source: TableSource) -> Matrix:
@@ -36,9 +38,13 @@ def read(source: TableSource) -> Matrix:
             key = ("X_pca" if "X_pca" in paths else "X",)
         if len(key) == 1 and (path := paths.get(key[0].removeprefix("obsm/").removeprefix("layers/"))):
             note = f"It is the array {path!r}."
+            has_genes = source.features and not path.startswith("obsm/")
+            genes = read_element(root["var"]).index.tolist() if has_genes else None
             if root[path].attrs.get("encoding-type") in ("array", "csr_matrix"):  # these can be read row by row
-                return Matrix(ArrayOnDisk(partial(_open_rows, source.source, path)), obs.index, note)
-            return Matrix(read_element(root[path]), obs.index, note)
+                return Matrix(
+                    ArrayOnDisk(partial(_open_rows, source.source, path)), obs.index, note, feature_names=genes
+                )
+            return Matrix(read_element(root[path]), obs.index, note, feature_names=genes)
     if source.features:
         raise InputError(f"--key must name one of its arrays: {listed(list(paths))}")
     if not key:

@@ -45,7 +45,7 @@ def read_members(source: TableSource, urls: dict[str, str]) -> Matrix:
     """Return the labels of a file for each member, joined by item. `urls` has the files by the members' names."""
     answers, members_by_roles = [], dict[str, list[str]]()
     for name, url in urls.items():
-        values, ids, note, _ = read_matrix(replace(source, source=url, is_one_member=True))
+        values, ids, note, *_ = read_matrix(replace(source, source=url, is_one_member=True))
         if not isinstance(values, pd.DataFrame) or ids is None or values.shape[1] != 1:
             raise InputError(f"{url} must have a column of items and one of groups; --id and --key name them. {note}")
         label = values.iloc[:, 0].astype(object).to_numpy()

@@ -6,11 +6,55 @@ times that of the fit.
 
 import numpy as np
 
+from consensus_dask.core.grouping import renumber
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Floats, Ints
 
 # The points that are scored against all centres at a time, so that their scores stay in the processor's cache.
 TILE_POINTS = 1024
+MAX_ITERATIONS = 30  # of a run from well spread starts, after which only a few points still move
+
+
+def kmeans_labels(points: Array, k: int, random: np.random.Generator, n_runs: int = 1) -> Ints:
+    """Return each point's group of at most `k`, by the best of `n_runs` runs from k-means++ starts."""
+    columns, n_trials = np.ascontiguousarray(points.T, np.float32), 2 + int(np.log(k))
+    starts = np.array([_spread_starts(columns, random.random((k, n_trials))) for _ in range(n_runs)])
+    labels, inertias, _ = run_kmeans(points, starts, MAX_ITERATIONS)
+    return renumber(labels[inertias.argmin()].astype(np.int64))[0]
+
+
+@kernel
+def _spread_starts(columns: Array, uniform: Floats) -> Ints:
+    """Return the indices of k starts by greedy k-means++ (Arthur and Vassilvitskii, 2007).
+
+    `columns` holds the transposed points. For each start, `uniform` has a row of random numbers. Each draws a point by
+    its squared distance from the earlier starts, and the one that lowers the inertia most is kept.
+    """
+    n_points = columns.shape[1]
+    starts, to_start = np.zeros(len(uniform), np.int64), np.full(n_points, np.inf, np.float32)
+    best, trial = np.empty(n_points, np.float32), np.empty(n_points, np.float32)
+    cumulative = np.arange(1.0, n_points + 1)
+    for start in range(len(uniform)):
+        least_inertia = np.inf
+        for draw in uniform[start]:
+            candidate = min(np.searchsorted(cumulative, draw * cumulative[-1]), n_points - 1)
+            trial[:] = 0
+            for column in columns:
+                centre = column[candidate]
+                for point in range(n_points):
+                    trial[point] += (column[point] - centre) ** 2
+            inertia = 0.0
+            for point in range(n_points):
+                trial[point] = min(trial[point], to_start[point])
+                inertia += trial[point]
+            if inertia < least_inertia:
+                least_inertia, starts[start], best, trial = inertia, candidate, trial, best
+        total = 0.0
+        for point in range(n_points):
+            to_start[point] = best[point]
+            total += best[point]
+            cumulative[point] = total
+    return starts
 
 
 def run_kmeans(points: Array, starts: Ints, max_iterations: int) -> tuple[Array, Floats, Array]:

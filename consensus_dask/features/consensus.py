@@ -1,0 +1,149 @@
+"""The consensus of the built-in members, with the test for structure and the evidence for each number of clusters."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from consensus_dask.core.types import Array, Floats
+from consensus_dask.ensemble.combine import combine_rows
+from consensus_dask.ensemble.consensus import Consensus, EvidenceForK
+from consensus_dask.ensemble.methods.cuts import ALL_K_UP_TO, ambiguity
+from consensus_dask.ensemble.methods.trees import average_linkage
+from consensus_dask.ensemble.table.rows import BlockMap, Rows
+from consensus_dask.errors import InputError
+from consensus_dask.features.families.valleys import ValleyTree
+from consensus_dask.features.resampling import Resampler, Round, members_with_k, plan_rounds, valley_trees
+from consensus_dask.features.threads import run_tasks
+from consensus_dask.options import CombineOptions
+
+# The null is so many Gaussian samples with the points' covariance, each with so many members. Chance makes deeper
+# valleys among fewer points, so a limit on its size errs towards one cluster.
+N_NULL_SAMPLES, N_NULL_MEMBERS, MAX_NULL_POINTS = 16, 6, 500
+NULL_DEVIATIONS = 2.5  # by which the valleys must be deeper than the null's on average
+MIN_K_SHOWN = 10
+
+
+def default_n_members(n_points: int) -> int:
+    """Return how many members make a steady result. Those of a small cohort differ more, and cost little."""
+    return 3 * int(np.clip(500 / n_points**0.5, 6, 50))
+
+
+@dataclass(frozen=True, eq=False)
+class BuiltInEnsemble:
+    """The built-in members of some centred `points`, which are made when they are first needed.
+
+    `parallel_map` runs the rounds, and `load_rows` turns a table of members into what `combine_rows` takes.
+    """
+
+    points: Array
+    n_members: int
+    row_fraction: float
+    rounds: list[Round]
+    parallel_map: BlockMap
+    load_rows: Callable[[Array], Rows]
+
+    def fit(self, k: int | None) -> tuple[Array, Consensus]:
+        """Return the members (n_points, n_members) and their consensus, with `k` clusters or as many as are found."""
+        members, consensus = self._without_k if k is None else self._with_k(k)
+        return members, replace(consensus, recut=self._cut, find_evidence=partial(self._evidence, consensus))
+
+    def _cut(self, k: int) -> Consensus:
+        return self.fit(k)[1]
+
+    @cached_property
+    def _resampler(self) -> Resampler:
+        return Resampler.of(self.points, self.row_fraction, self.parallel_map)
+
+    def _with_k(self, k: int) -> tuple[Array, Consensus]:
+        """Return the members that are made for `k` clusters, and their consensus."""
+        if k > (n_distinct := len(np.unique(self._resampler.first_equal))):
+            raise InputError(f"k is {k}, but there are only {n_distinct:,} distinct rows")
+        rounds = run_tasks(self.parallel_map, partial(members_with_k, self._resampler, k), self.rounds)
+        # The finer members tile the clusters on purpose, even where their groups recur.
+        return self._combine([labels for members in rounds for labels in members], k, are_tiles=True)
+
+    @cached_property
+    def _without_k(self) -> tuple[Array, Consensus]:
+        """The members that each choose their own number of clusters, and their consensus."""
+        depth = _median_depths(self._trees, 2)[2]
+        has_structure = bool(depth > 0 and depth > self._null_depths[2])
+        members = [tree.cut(max(tree.n_clusters, 2) if has_structure else tree.n_clusters) for tree in self._trees]
+        table, consensus = self._combine(members, None if has_structure else 1, are_tiles=False)
+        return table, replace(consensus, has_structure=has_structure and len(consensus.clusters) > 1)
+
+    def _combine(self, members: list[Array], k: int | None, are_tiles: bool) -> tuple[Array, Consensus]:
+        """Return the table of the first `n_members` members, with NaN for no label, and its consensus."""
+        table = np.column_stack(members[: self.n_members]).astype(np.float64)
+        table[table < 0] = np.nan
+        rows = self.load_rows(table)
+        rows = replace(rows, groups=rows.groups._replace(are_tiles=are_tiles))
+        return table, combine_rows(rows, CombineOptions(k, kind="clusters").checked())
+
+    @cached_property
+    def _trees(self) -> list[ValleyTree]:
+        rounds = run_tasks(self.parallel_map, partial(valley_trees, self._resampler), self.rounds)
+        return [tree for trees in rounds for tree in trees][: self.n_members]
+
+    @cached_property
+    def _null_depths(self) -> Floats:
+        """For each k up to `ALL_K_UP_TO`, the depth of valleys that data without clusters would seldom pass."""
+        n_points, spreads = min(len(self.points), MAX_NULL_POINTS), self._resampler.points.std(axis=0)
+        null_sample = partial(_null_depths, n_points, spreads, self.row_fraction)
+        depths = np.array(run_tasks(self.parallel_map, null_sample, range(N_NULL_SAMPLES)))
+        return np.asarray(depths.mean(axis=0) + NULL_DEVIATIONS * depths.std(axis=0, ddof=1))
+
+    def _evidence(self, result: Consensus) -> EvidenceForK:
+        """Return the evidence for k, which is the same whether or not the `result` was made for a given k.
+
+        Each k's consensus matrix is that of all members' trees, cut at k, on the items of the result's heat map.
+        """
+        assert result.sample is not None
+        free, items, chosen_k = self._without_k[1], result.sample.items, len(result.clusters)
+        largest = min(max(MIN_K_SHOWN, 2 * len(free.clusters)), ALL_K_UP_TO, len(items))
+        every_k = sorted({*range(1, largest + 1), chosen_k, *free.by_k.index})
+        table = free.by_k.reindex(pd.Index(every_k, name="k"))
+        trees, sample_labels = [tree._replace(labels=tree.labels[items]) for tree in self._trees], []
+        for k in every_k:
+            matrix = _consensus_matrix(np.array([tree.cut(k) for tree in trees]))
+            labels = average_linkage(matrix.copy(), np.ones(len(items))).cut(k)
+            sample_labels.append(result.labels[items] if k == chosen_k else labels)
+            is_pair = ~np.eye(len(items), dtype=bool)
+            inside = matrix[is_pair & (sample_labels[-1][:, None] == sample_labels[-1])]
+            table.loc[k, ["pac", "cdf_area"]] = ambiguity(matrix, is_pair)
+            table.loc[k, "stability"] = float(inside.mean()) if len(inside) else 1.0
+        table["valley"] = pd.Series(_median_depths(self._trees, every_k[-1]))
+        table["null_valley"] = pd.Series(self._null_depths)
+        return EvidenceForK(table, np.column_stack(sample_labels))
+
+
+def _median_depths(trees: list[ValleyTree], max_k: int) -> Floats:
+    """Return the members' median depth for each k up to `max_k`. It is NaN below 2, or where most have fewer groups."""
+    depths = np.full((len(trees), max_k + 1), -np.inf)
+    for row, tree in zip(depths, trees, strict=True):
+        row[2 : len(tree.depths)] = tree.depths[2 : max_k + 1]
+    median = np.median(depths, axis=0)
+    return np.where(np.isfinite(median), median, np.nan)
+
+
+def _null_depths(n_points: int, spreads: Floats, row_fraction: float, seed: int) -> Floats:
+    """Return the median depths for a Gaussian sample with these standard deviations along its axes."""
+    random = np.random.default_rng(seed)
+    points = random.normal(size=(n_points, len(spreads))) * spreads
+    resampler = Resampler.of(points - points.mean(axis=0), row_fraction, _in_turn)
+    trees = [tree for round_ in plan_rounds(N_NULL_MEMBERS, random) for tree in valley_trees(resampler, round_)]
+    return _median_depths(trees, ALL_K_UP_TO)
+
+
+def _in_turn[Result](function: Callable[..., Result], *inputs: Sequence[object]) -> list[Result]:
+    """Map a function within the present task."""
+    return list(map(function, *inputs, strict=True))
+
+
+def _consensus_matrix(members: Array) -> Array:
+    """Return the share of the members (n_members, n_items) who label both of two items that put them together."""
+    together = sum((labels[:, None] == labels) & (labels >= 0) for labels in members)
+    is_seen = (members >= 0).astype(np.float32)
+    return np.asarray(together / np.maximum(is_seen.T @ is_seen, 1), np.float32)

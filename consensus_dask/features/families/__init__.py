@@ -1,0 +1,1 @@
+"""The algorithms that the built-in members come from: centroids, a neighbour graph, mixtures and density."""
