@@ -17,13 +17,12 @@ from consensus_dask.errors import InputError
 from consensus_dask.execution.maps import side_by_side
 from consensus_dask.execution.rows import load_rows
 from consensus_dask.features.base import FeaturesLike, SampledEnsemble, Seed
-from consensus_dask.features.consensus import BuiltInEnsemble, default_n_members
+from consensus_dask.features.consensus import BuiltInEnsemble
 from consensus_dask.features.families.mixture import quadratic_forms
 from consensus_dask.features.labelling import label_rows
 from consensus_dask.features.members import make_kmeans_members, make_resampled_members
 from consensus_dask.features.pivot_kmeans import fit_kmeans_from_pivots, fit_mixture_from_pivots, reference_partition
 from consensus_dask.features.projection import Features, Projection, scale_rows, to_dense
-from consensus_dask.features.resampling import plan_rounds
 from consensus_dask.features.threads import one_thread
 from consensus_dask.options import METRICS, PIVOT_CRITERIA, PIVOT_LAST_STEPS, PIVOT_REFERENCES, CombineOptions
 from consensus_dask.options.checks import check_choice, checked_count
@@ -47,7 +46,7 @@ class ConsensusClustering(SampledEnsemble):
         mixtures and density.
     n_members : int, optional
         More members give a steadier result, in proportionally more time. By default there are from 150 for a small
-        cohort down to 18 for 7,000 rows, or 30 of the given `members`.
+        cohort down to 18 for a large one, or 30 of the given `members`.
     metric : {"euclidean", "cosine", "correlation"}, default "euclidean"
         How rows are compared. For the last two, given `members` get rows that are scaled to match.
     row_fraction : float, default 0.8
@@ -115,9 +114,8 @@ class ConsensusClustering(SampledEnsemble):
         features = self._validate_features(X, reset=True)
         sample, random = self._draw_sample(features, self.metric, allow_pca=True)
         if self.members is None:
-            n_members = self.n_members or default_n_members(len(sample.points))
-            rounds = plan_rounds(n_members, random)
-            ensemble = BuiltInEnsemble(sample.points, n_members, self.row_fraction, rounds, side_by_side, _as_rows)
+            seed = int(random.integers(2**31))
+            ensemble = BuiltInEnsemble(sample.points, self.n_members, self.row_fraction, seed, side_by_side, _as_rows)
             self.members_, consensus = ensemble.fit(self.n_clusters)
         else:
             rows = features[self.sample_indices_]

@@ -15,7 +15,14 @@ from consensus_dask.ensemble.methods.trees import average_linkage
 from consensus_dask.ensemble.table.rows import BlockMap, Rows
 from consensus_dask.errors import InputError
 from consensus_dask.features.families.valleys import ValleyTree
-from consensus_dask.features.resampling import Resampler, Round, members_with_k, plan_rounds, valley_trees
+from consensus_dask.features.resampling import (
+    MEMBERS_PER_ROUND,
+    Resampler,
+    Round,
+    members_with_k,
+    plan_rounds,
+    valley_trees,
+)
 from consensus_dask.features.threads import run_tasks
 from consensus_dask.options import CombineOptions
 
@@ -23,12 +30,14 @@ from consensus_dask.options import CombineOptions
 # valleys among fewer points, so a limit on its size errs towards one cluster.
 N_NULL_SAMPLES, N_NULL_MEMBERS, MAX_NULL_POINTS = 16, 6, 500
 NULL_DEVIATIONS = 2.5  # by which the valleys must be deeper than the null's on average
+MORE_GROUPS_THAN_K = 1.1  # times k; a few members find one more by chance
 MIN_K_SHOWN = 10
 
 
-def default_n_members(n_points: int) -> int:
-    """Return how many members make a steady result. Those of a small cohort differ more, and cost little."""
-    return 3 * int(np.clip(500 / n_points**0.5, 6, 50))
+def default_n_members(n_points: int, k: int | None) -> int:
+    """Return how many members make a steady result. Those of a small cohort differ more, as do those that choose k."""
+    n_rounds = 500 / n_points**0.5 if k is None else 2_000 / n_points
+    return MEMBERS_PER_ROUND * int(np.clip(n_rounds, 6, 50))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +48,9 @@ class BuiltInEnsemble:
     """
 
     points: Array
-    n_members: int
+    n_members: int | None
     row_fraction: float
-    rounds: list[Round]
+    seed: int
     parallel_map: BlockMap
     load_rows: Callable[[Array], Rows]
 
@@ -53,6 +62,12 @@ class BuiltInEnsemble:
     def _cut(self, k: int) -> Consensus:
         return self.fit(k)[1]
 
+    def _run_rounds[Member](self, make: Callable[[Round], list[Member]], k: int | None) -> list[Member]:
+        """Return the members that `make` gives in as many rounds as are needed."""
+        n_members = self.n_members or default_n_members(len(self.points), k)
+        rounds = plan_rounds(n_members, np.random.default_rng(self.seed))
+        return [member for members in run_tasks(self.parallel_map, make, rounds) for member in members][:n_members]
+
     @cached_property
     def _resampler(self) -> Resampler:
         return Resampler.of(self.points, self.row_fraction, self.parallel_map)
@@ -61,9 +76,10 @@ class BuiltInEnsemble:
         """Return the members that are made for `k` clusters, and their consensus."""
         if k > (n_distinct := len(np.unique(self._resampler.first_equal))):
             raise InputError(f"k is {k}, but there are only {n_distinct:,} distinct rows")
-        rounds = run_tasks(self.parallel_map, partial(members_with_k, self._resampler, k), self.rounds)
-        # The finer members tile the clusters on purpose, even where their groups recur.
-        return self._combine([labels for members in rounds for labels in members], k, are_tiles=True)
+        members = self._run_rounds(partial(members_with_k, self._resampler, k), k)
+        # Where there are more natural groups than k, weighing them as tiles keeps small islands from using up clusters.
+        n_natural = [labels.max() + 1 for labels in members[MEMBERS_PER_ROUND - 1 :: MEMBERS_PER_ROUND]]
+        return self._combine(members, k, are_tiles=bool(sum(n_natural) > MORE_GROUPS_THAN_K * k * len(n_natural)))
 
     @cached_property
     def _without_k(self) -> tuple[Array, Consensus]:
@@ -75,8 +91,8 @@ class BuiltInEnsemble:
         return table, replace(consensus, has_structure=has_structure and len(consensus.clusters) > 1)
 
     def _combine(self, members: list[Array], k: int | None, are_tiles: bool) -> tuple[Array, Consensus]:
-        """Return the table of the first `n_members` members, with NaN for no label, and its consensus."""
-        table = np.column_stack(members[: self.n_members]).astype(np.float64)
+        """Return the table of the members, with NaN for no label, and its consensus."""
+        table = np.column_stack(members).astype(np.float64)
         table[table < 0] = np.nan
         rows = self.load_rows(table)
         rows = replace(rows, groups=rows.groups._replace(are_tiles=are_tiles))
@@ -84,8 +100,7 @@ class BuiltInEnsemble:
 
     @cached_property
     def _trees(self) -> list[ValleyTree]:
-        rounds = run_tasks(self.parallel_map, partial(valley_trees, self._resampler), self.rounds)
-        return [tree for trees in rounds for tree in trees][: self.n_members]
+        return self._run_rounds(partial(valley_trees, self._resampler), None)
 
     @cached_property
     def _null_depths(self) -> Floats:

@@ -16,7 +16,7 @@ from sklearn.neighbors import NearestNeighbors
 from consensus_dask.core.types import Array, Ints
 from consensus_dask.ensemble.table.rows import BlockMap
 from consensus_dask.features.families.communities import find_communities, merge_communities
-from consensus_dask.features.families.graph import Graph, Neighbours, coarsen, normalised_cut
+from consensus_dask.features.families.graph import Graph, Neighbours
 from consensus_dask.features.families.kmeans import kmeans_labels
 from consensus_dask.features.families.mixture import mixture_labels
 from consensus_dask.features.families.spectral import spectral_labels
@@ -107,15 +107,15 @@ def members_with_k(resampler: Resampler, k: int, round_: Round) -> list[Array]:
         points, graph, _, random = drawn = resampler.draw(round_, at_least=2 * k)
         patches = find_communities(graph, max(len(points) / 150, 2 * k, 8), random, at_least=min(3 * k, len(points)))
         enough = min(2 * k, int(patches.max()) + 1, max(len(points) // 3, k))
-        communities = find_communities(coarsen(graph, patches), max(k / 4, 1), random, enough)[patches]
-        spectral = spectral_labels(graph, patches, k, random)
+        communities = find_communities(graph.coarsen(patches), max(k / 4, 1), random, enough)[patches]
+        spectral = spectral_labels(graph, patches, k)
         candidates = [  # Where cuts tie, as between far groups, the first is taken, which heeds their distances.
             kmeans_labels(points, k, random),
             merge_communities(points, graph, communities, k),
             mixture_labels(points, spectral),
             spectral,
         ]
-        candidates.sort(key=lambda labels: (-labels.max(), round(normalised_cut(graph, labels), 9)))
+        candidates.sort(key=lambda labels: (-labels.max(), round(graph.normalised_cut(labels), 9)))
         tree = join_at_valleys(points, graph, communities)
         return [drawn.extend(labels) for labels in (*candidates[:2], tree.cut(max(tree.n_clusters, k)))]
 

@@ -12,7 +12,7 @@ from consensus_dask.core.grouping import renumber
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.ensemble.methods.trees import average_linkage
-from consensus_dask.features.families.graph import Graph, centroids, coarsen, degrees
+from consensus_dask.features.families.graph import Graph, centroids
 from consensus_dask.features.nearest import squared_distances
 
 MAX_SWEEPS = 10  # Later sweeps move only a few nodes, which the next level would carry along anyway.
@@ -22,21 +22,20 @@ MAX_RETRIES = 12  # each with twice the resolution
 def find_communities(graph: Graph, resolution: float, random: np.random.Generator, at_least: int = 1) -> Ints:
     """Return each node's community. If there are not `at_least` so many, the resolution is raised until there are."""
     for _ in range(MAX_RETRIES):
-        labels, level = np.arange(graph.shape[0]), graph
-        while (moved := move_nodes(level, np.arange(level.shape[0]), resolution, random)).max() + 1 < len(moved):
-            labels, level = moved[labels], coarsen(level, moved)
+        labels, level = np.arange(graph.n_nodes), graph
+        while (moved := move_nodes(level, np.arange(level.n_nodes), resolution, random)).max() + 1 < len(moved):
+            labels, level = moved[labels], level.coarsen(moved)
         labels = move_nodes(graph, labels, resolution, random)
         if labels.max() + 1 >= at_least:
             return labels
         resolution *= 2
-    return np.arange(graph.shape[0])
+    return np.arange(graph.n_nodes)
 
 
 def move_nodes(graph: Graph, labels: Ints, resolution: float, random: np.random.Generator) -> Ints:
     """Return the labels after single nodes have moved, in random order, to wherever the modularity gains most."""
-    labels, degree = labels.copy(), degrees(graph)
-    order = random.permutation(len(labels))
-    _move_nodes(graph.indptr, graph.indices, graph.data, degree, resolution / degree.sum(), order, labels)
+    labels, order = labels.copy(), random.permutation(len(labels))
+    _move_nodes(*graph, resolution / graph.degrees.sum(), order, labels)
     return renumber(labels)[0]
 
 
@@ -82,9 +81,9 @@ def merge_communities(points: Array, graph: Graph, labels: Ints, k: int) -> Ints
 
     Those without any link between them come last, and the nearer of them first.
     """
-    between = coarsen(graph, labels)
-    volume, centres = degrees(between), centroids(points, labels)
-    similarity = between.toarray() / np.outer(volume, volume) * volume.sum()
+    between = graph.coarsen(labels)
+    volume, centres = between.degrees, centroids(points, labels)
+    similarity = between.as_matrix().toarray() / np.outer(volume, volume) * volume.sum()
     distances = squared_distances(centres, centres)
     similarity += 1e-12 * (1 - distances / (2 * distances.max() + 1e-300))
     return average_linkage(similarity.astype(np.float32), volume).cut(k)[labels]

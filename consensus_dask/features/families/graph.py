@@ -5,14 +5,41 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from consensus_dask.core.grouping import group_sums
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Bools, Floats, Ints
 
-type Graph = "sparse.csr_array[np.float64, tuple[int, int]]"
-"""The symmetric weights of the links between nodes, which are points or groups of them."""
-
 MIN_LINK_WEIGHT = 1e-4  # keeps an outlier attached to its neighbours
+
+
+class Graph(NamedTuple):
+    """Symmetric links between nodes, which are points or groups of them, and each node's summed weight or `degree`.
+
+    The first three arrays are those of a CSR matrix. SciPy's own would take longer to make than small graphs to use.
+    """
+
+    starts: Array
+    ends: Array
+    weights: Floats
+    degrees: Floats
+
+    @property
+    def n_nodes(self) -> int:
+        return len(self.degrees)
+
+    def as_matrix(self) -> sparse.csr_array[np.float64, tuple[int, int]]:
+        """Return the weights as a sparse matrix of nodes × nodes."""
+        return sparse.csr_array((self.weights, self.ends, self.starts), (self.n_nodes, self.n_nodes))
+
+    def coarsen(self, labels: Ints) -> Graph:
+        """Return the graph whose nodes are the groups of `labels`. Links inside a group lead from it to itself."""
+        degrees = np.bincount(labels, self.degrees)
+        return Graph(*_sum_links(*self[:3], labels, np.argsort(labels, kind="stable"), len(degrees)), degrees)
+
+    def normalised_cut(self, labels: Ints) -> float:
+        """Return Σ over the groups of the share of their links' weight that leads out of them."""
+        return float(
+            np.sum(np.bincount(labels, _weight_leaving(*self[:3], labels)) / np.bincount(labels, self.degrees))
+        )
 
 
 class Neighbours(NamedTuple):
@@ -27,7 +54,9 @@ class Neighbours(NamedTuple):
         width = lengths.mean() if lengths.any() else 1.0
         weights = np.exp(-((lengths / width) ** 2) / 2) + MIN_LINK_WEIGHT
         links = sparse.csr_array((weights, ends, starts), (len(starts) - 1,) * 2)
-        return (links + links.T).tocsr()
+        both_ways = links + links.T.tocsr()
+        degrees = np.maximum(both_ways @ np.ones(len(starts) - 1), 1e-12)  # never 0, so that one can divide by it
+        return Graph(both_ways.indptr, both_ways.indices, both_ways.data, degrees)
 
     def nearest_drawn(self, is_drawn: Bools) -> Ints:
         """Return, for each point, the position among the drawn points of itself or its nearest one; or else -1."""
@@ -59,45 +88,40 @@ def _links_among(distances: Floats, indices: Ints, is_drawn: Bools, n_neighbours
     return starts, ends[:n_links], lengths[:n_links]
 
 
-def coarsen(graph: Graph, labels: Ints) -> Graph:
-    """Return the graph whose nodes are the groups of `labels`. Links inside a group are on the diagonal."""
-    n_groups = int(labels.max()) + 1
-    by_group = np.argsort(labels, kind="stable")
-    summed = _sum_links(graph.indptr, graph.indices, graph.data, labels, by_group, n_groups)
-    return sparse.csr_array(summed, (n_groups, n_groups))
-
-
 @kernel
 def _sum_links(
     starts: Array, ends: Array, weights: Floats, labels: Ints, by_group: Ints, n_groups: int
-) -> tuple[Floats, Array, Array]:
-    """Return the CSR arrays of `coarsen`. `entry_of[g]` is in the current row only if that already has a link to g."""
-    sums, groups = np.zeros(len(ends)), np.empty(len(ends), np.int32)
+) -> tuple[Array, Array, Floats]:
+    """Return the CSR arrays of a coarser graph. `entry_of[g]` is in the current row only if that has a link to g."""
+    sums, groups = np.empty(len(ends)), np.empty(len(ends), np.int32)
     new_starts, entry_of, n_entries = np.zeros(n_groups + 1, np.int32), np.full(n_groups, -1), 0
     for node in by_group:
         row_start = new_starts[labels[node]]
-        for link in range(starts[node], starts[node + 1]):
-            group = labels[ends[link]]
+        for link in range(np.uint32(starts[node]), np.uint32(starts[node + 1])):  # unsigned indices are faster
+            group = np.uint32(labels[np.uint32(ends[link])])
             if entry_of[group] < row_start:
-                entry_of[group], groups[n_entries] = n_entries, group
+                entry_of[group], groups[n_entries], sums[n_entries] = n_entries, group, 0
                 n_entries += 1
-            sums[entry_of[group]] += weights[link]
+            sums[np.uint32(entry_of[group])] += weights[link]
         new_starts[labels[node] + 1] = n_entries
-    return sums[:n_entries].copy(), groups[:n_entries].copy(), new_starts
+    return new_starts, groups[:n_entries], sums[:n_entries]
 
 
-def degrees(graph: Graph) -> Floats:
-    """Return the summed weight of each node's links. It is never quite 0, so that one can divide by it."""
-    return np.maximum(graph @ np.ones(graph.shape[0]), 1e-12)
-
-
-def normalised_cut(graph: Graph, labels: Ints) -> float:
-    """Return Σ over the groups of the share of their links' weight that leads out of them."""
-    between = coarsen(graph, labels)
-    return float(np.sum(1 - between.diagonal() / degrees(between)))
+@kernel
+def _weight_leaving(starts: Array, ends: Array, weights: Floats, labels: Ints) -> Floats:
+    """Return the weight of each node's links to other groups."""
+    leaving = np.empty(len(labels))
+    for node in range(len(labels)):
+        total = 0.0
+        for link in range(np.uint32(starts[node]), np.uint32(starts[node + 1])):
+            if labels[np.uint32(ends[link])] != labels[node]:
+                total += weights[link]
+        leaving[node] = total
+    return leaving
 
 
 def centroids(points: Array, labels: Ints) -> Floats:
     """Return the mean point of each group, of which none may be empty."""
-    sums = np.column_stack([group_sums(labels, column) for column in points.T])
-    return sums / np.bincount(labels)[:, None]
+    sizes = np.bincount(labels)
+    membership = sparse.csc_array((1 / sizes[labels], labels, np.arange(len(labels) + 1)), (len(sizes), len(labels)))
+    return np.asarray(membership @ points)

@@ -15,12 +15,16 @@ TILE_POINTS = 1024
 MAX_ITERATIONS = 30  # of a run from well spread starts, after which only a few points still move
 
 
-def kmeans_labels(points: Array, k: int, random: np.random.Generator, n_runs: int = 1) -> Ints:
-    """Return each point's group of at most `k`, by the best of `n_runs` runs from k-means++ starts."""
+def kmeans_labels(points: Array, k: int, random: np.random.Generator) -> Ints:
+    """Return each point's group of at most `k`, from k-means++ starts."""
     columns, n_trials = np.ascontiguousarray(points.T, np.float32), 2 + int(np.log(k))
-    starts = np.array([_spread_starts(columns, random.random((k, n_trials))) for _ in range(n_runs)])
-    labels, inertias, _ = run_kmeans(points, starts, MAX_ITERATIONS)
-    return renumber(labels[inertias.argmin()].astype(np.int64))[0]
+    return kmeans_from(points, _spread_starts(columns, random.random((k, n_trials))))
+
+
+def kmeans_from(points: Array, starts: Ints) -> Ints:
+    """Return each point's group, numbered without gaps, where the points at `starts` are the first centres."""
+    [labels], _, _ = run_kmeans(points, starts[None], MAX_ITERATIONS)
+    return renumber(labels.astype(np.int64))[0]
 
 
 @kernel

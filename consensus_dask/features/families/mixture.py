@@ -10,7 +10,7 @@ from consensus_dask.core.grouping import renumber
 from consensus_dask.core.types import Array, Floats, Ints
 
 MAX_DIMENSIONS = 10  # the leading principal components; the parameters grow with the square of their number
-N_ITERATIONS = 10  # The start is good, and a member need not converge.
+N_ITERATIONS = 6  # The start is good, and a member need not converge.
 
 
 def mixture_labels(points: Array, start: Ints) -> Ints:

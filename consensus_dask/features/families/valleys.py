@@ -20,14 +20,15 @@ from consensus_dask.core.components import components
 from consensus_dask.core.grouping import group_sums
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Floats, Ints
-from consensus_dask.features.families.graph import Graph, centroids, coarsen
+from consensus_dask.features.families.graph import Graph, centroids
 from consensus_dask.features.nearest import squared_distances
 
-# The first three were set on the sets that docs/benchmarks.md calls the tuning half, and on generated ones.
+# These were set on the sets that docs/benchmarks.md calls the tuning half, and on generated ones.
 # A valley must be this much lower than the peaks. A higher ratio takes the slight dips of large samples for gaps.
 VALLEY_RATIO = 0.7
-# Among m groups, chance makes valleys about √(2 log m) deep, less this. A higher allowance gives more clusters.
-CHANCE_ALLOWANCE = 1.5
+# Among m groups with d neighbours each, chance makes valleys √(2 log m) + CHAIN_PENALTY / d − CHANCE_ALLOWANCE deep.
+# The penalty is there because one chance gap cuts a thin shape in two. A higher allowance gives more clusters.
+CHAIN_PENALTY, CHANCE_ALLOWANCE = 2.0, 2.0
 # A large cluster fills its valleys with points from afar. So the mean depth between the first groups along a boundary
 # counts too, less this. A lower discount parts overlapping clusters more often, and rings too.
 LOCAL_DISCOUNT = 0.5
@@ -62,8 +63,10 @@ class ValleyTree(NamedTuple):
 def join_at_valleys(points: Array, graph: Graph, labels: Ints) -> ValleyTree:
     """Join the groups of `labels` two at a time until one is left. Only groups that the graph links are neighbours."""
     clusters = _Clusters(points, labels)
-    links, n_groups = coarsen(graph, labels).toarray(), len(clusters.points_of)
+    links, n_groups = graph.coarsen(labels).as_matrix().toarray(), len(clusters.points_of)
     np.fill_diagonal(links, 0)
+    n_neighbours = max(np.count_nonzero(links) / n_groups, 1)
+    by_chance = np.sqrt(2 * np.log(n_groups)) + CHAIN_PENALTY / n_neighbours - CHANCE_ALLOWANCE
     # A queue's entry is out of date once either cluster has grown since it was made.
     last_grown, local_sums = dict.fromkeys(range(n_groups), 0), np.zeros_like(links)
     queue: list[tuple[float, int, int, int]] = []
@@ -90,7 +93,6 @@ def join_at_valleys(points: Array, graph: Graph, labels: Ints) -> ValleyTree:
         for other in np.flatnonzero(links[kept]).tolist():
             local = local_sums[kept, other] / links[kept, other] - LOCAL_DISCOUNT
             heappush(queue, (max(clusters.depth_between(kept, other), local), kept, other, len(merges)))
-    by_chance = np.sqrt(2 * np.log(n_groups)) - CHANCE_ALLOWANCE
     beyond_chance = np.maximum.accumulate(depths)[::-1] - by_chance
     return ValleyTree(labels, np.array(merges, np.int64).reshape(-1, 2), np.r_[np.inf, np.inf, beyond_chance])
 
