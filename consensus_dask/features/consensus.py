@@ -1,13 +1,13 @@
-"""The consensus of the built-in members, with the test for structure and the evidence for each number of clusters."""
+"""The consensus of the built-in members, with the evidence for each number of clusters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
-from consensus_dask.core.types import Array, Floats
+from consensus_dask.core.types import Array
 from consensus_dask.ensemble.combine import combine_rows
 from consensus_dask.ensemble.consensus import Consensus, EvidenceForK
 from consensus_dask.ensemble.methods.cuts import ALL_K_UP_TO, ambiguity
@@ -19,25 +19,17 @@ from consensus_dask.features.resampling import (
     MEMBERS_PER_ROUND,
     Resampler,
     Round,
+    default_n_members,
     members_with_k,
     plan_rounds,
     valley_trees,
 )
+from consensus_dask.features.structure import clearest_valley, null_valley, valley_at
 from consensus_dask.features.threads import run_tasks
 from consensus_dask.options import CombineOptions
 
-# The null is so many Gaussian samples with the points' covariance, each with so many members. Chance makes deeper
-# valleys among fewer points, so a limit on its size errs towards one cluster.
-N_NULL_SAMPLES, N_NULL_MEMBERS, MAX_NULL_POINTS = 16, 6, 500
-NULL_DEVIATIONS = 2.5  # by which the valleys must be deeper than the null's on average
 MORE_GROUPS_THAN_K = 1.1  # times k; a few members find one more by chance
 MIN_K_SHOWN = 10
-
-
-def default_n_members(n_points: int, k: int | None) -> int:
-    """Return how many members make a steady result. Those of a small cohort differ more, as do those that choose k."""
-    n_rounds = 500 / n_points**0.5 if k is None else 2_000 / n_points
-    return MEMBERS_PER_ROUND * int(np.clip(n_rounds, 6, 50))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +76,7 @@ class BuiltInEnsemble:
     @cached_property
     def _without_k(self) -> tuple[Array, Consensus]:
         """The members that each choose their own number of clusters, and their consensus."""
-        depth = _median_depths(self._trees, 2)[2]
-        has_structure = bool(depth > 0 and depth > self._null_depths[2])
+        has_structure = clearest_valley(self._trees) > self._null_valley
         members = [tree.cut(max(tree.n_clusters, 2) if has_structure else tree.n_clusters) for tree in self._trees]
         table, consensus = self._combine(members, None if has_structure else 1, are_tiles=False)
         return table, replace(consensus, has_structure=has_structure and len(consensus.clusters) > 1)
@@ -103,12 +94,8 @@ class BuiltInEnsemble:
         return self._run_rounds(partial(valley_trees, self._resampler), None)
 
     @cached_property
-    def _null_depths(self) -> Floats:
-        """For each k up to `ALL_K_UP_TO`, the depth of valleys that data without clusters would seldom pass."""
-        n_points, spreads = min(len(self.points), MAX_NULL_POINTS), self._resampler.points.std(axis=0)
-        null_sample = partial(_null_depths, n_points, spreads, self.row_fraction)
-        depths = np.array(run_tasks(self.parallel_map, null_sample, range(N_NULL_SAMPLES)))
-        return np.asarray(depths.mean(axis=0) + NULL_DEVIATIONS * depths.std(axis=0, ddof=1))
+    def _null_valley(self) -> float:
+        return null_valley(self._resampler, self.parallel_map)
 
     def _evidence(self, result: Consensus) -> EvidenceForK:
         """Return the evidence for k, which is the same whether or not the `result` was made for a given k.
@@ -129,32 +116,9 @@ class BuiltInEnsemble:
             inside = matrix[is_pair & (sample_labels[-1][:, None] == sample_labels[-1])]
             table.loc[k, ["pac", "cdf_area"]] = ambiguity(matrix, is_pair)
             table.loc[k, "stability"] = float(inside.mean()) if len(inside) else 1.0
-        table["valley"] = pd.Series(_median_depths(self._trees, every_k[-1]))
-        table["null_valley"] = pd.Series(self._null_depths)
+        table["valley"] = [valley_at(self._trees, k) for k in every_k]
+        table["null_valley"] = self._null_valley
         return EvidenceForK(table, np.column_stack(sample_labels))
-
-
-def _median_depths(trees: list[ValleyTree], max_k: int) -> Floats:
-    """Return the members' median depth for each k up to `max_k`. It is NaN below 2, or where most have fewer groups."""
-    depths = np.full((len(trees), max_k + 1), -np.inf)
-    for row, tree in zip(depths, trees, strict=True):
-        row[2 : len(tree.depths)] = tree.depths[2 : max_k + 1]
-    median = np.median(depths, axis=0)
-    return np.where(np.isfinite(median), median, np.nan)
-
-
-def _null_depths(n_points: int, spreads: Floats, row_fraction: float, seed: int) -> Floats:
-    """Return the median depths for a Gaussian sample with these standard deviations along its axes."""
-    random = np.random.default_rng(seed)
-    points = random.normal(size=(n_points, len(spreads))) * spreads
-    resampler = Resampler.of(points - points.mean(axis=0), row_fraction, _in_turn)
-    trees = [tree for round_ in plan_rounds(N_NULL_MEMBERS, random) for tree in valley_trees(resampler, round_)]
-    return _median_depths(trees, ALL_K_UP_TO)
-
-
-def _in_turn[Result](function: Callable[..., Result], *inputs: Sequence[object]) -> list[Result]:
-    """Map a function within the present task."""
-    return list(map(function, *inputs, strict=True))
 
 
 def _consensus_matrix(members: Array) -> Array:

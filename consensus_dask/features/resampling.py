@@ -4,7 +4,9 @@ With k, the families each cut the points into k groups, and the two with the low
 graph become members. So centroids, which would outvote the others on rings, count only where they are right. The third
 member has as many groups as the density shows, if those are more than k.
 
-Without k, communities, k-means and a mixture each cut the points into many small groups, which `valleys.py` joins.
+Without k, communities, k-means and a mixture each cut the points into many small groups, which `valleys.py` joins. In
+many dimensions valleys are shallow, so there the communities stay apart. Those that recur from round to round then
+count in the consensus, and those that merely divide one cluster do not.
 """
 
 from functools import partial
@@ -28,6 +30,7 @@ MEMBERS_PER_ROUND = 3
 # follow thin shapes, and more keep small islands attached.
 NEIGHBOUR_LIMITS = 10, 40
 MAX_TREE_DIMENSIONS = 8  # above which a k-d tree is slower than comparing all pairs
+NEIGHBOURS_IN_A_PLANE = 5  # Groups that have more on average fill more than two dimensions.
 QUERIES_PER_TASK = 2_500
 
 
@@ -94,6 +97,12 @@ def _find_neighbours(search: NearestNeighbors, points: Array, queries: Ints) -> 
     return Neighbours(*(each[~is_self].reshape(len(queries), -1) for each in (distances, indices)))
 
 
+def default_n_members(n_points: int, k: int | None) -> int:
+    """Return how many members make a steady result. Those of a small cohort differ more, as do those that choose k."""
+    n_rounds = 500 / n_points**0.5 if k is None else 2_000 / n_points
+    return MEMBERS_PER_ROUND * int(np.clip(n_rounds, 6, 50))
+
+
 def plan_rounds(n_members: int, random: np.random.Generator) -> list[Round]:
     """Return enough rounds for so many members, with evenly spread scales."""
     n_rounds = -(-n_members // MEMBERS_PER_ROUND)
@@ -128,4 +137,6 @@ def valley_trees(resampler: Resampler, round_: Round) -> list[ValleyTree]:
         by_centroids = kmeans_labels(points, int(communities.max()) + 1, random)
         starts = communities, by_centroids, mixture_labels(points, communities)
         trees = [join_at_valleys(points, graph, labels) for labels in starts]
+        if trees[0].n_neighbours > NEIGHBOURS_IN_A_PLANE:
+            trees[0] = trees[0]._replace(n_clusters=int(communities.max()) + 1)
         return [tree._replace(labels=drawn.extend(tree.labels)) for tree in trees]

@@ -32,6 +32,7 @@ CHAIN_PENALTY, CHANCE_ALLOWANCE = 2.0, 2.0
 # A large cluster fills its valleys with points from afar. So the mean depth between the first groups along a boundary
 # counts too, less this. A lower discount parts overlapping clusters more often, and rings too.
 LOCAL_DISCOUNT = 0.5
+MAX_LOCAL_DEPTH = 2.5  # Groups that barely touch have a deep valley, which other groups may well fill.
 # The widest window spans the distance between the groups' medians, and each further one is 1.5 times narrower.
 N_WINDOWS, BINS_PER_WINDOW = 4, 4
 MAX_DEPTH = 5.0  # A valley so deep is beyond doubt. It is also that between groups which share no link.
@@ -41,17 +42,15 @@ class ValleyTree(NamedTuple):
     """The order in which the groups of `labels` are joined, as a group from either side for each of the `merges`.
 
     `depths[k]` is how much deeper than by chance the shallowest valley is, when k clusters are left. It never rises
-    with k, and is infinite at 0 and 1.
+    with k, and is infinite at 0 and 1. `n_clusters` is the largest k at which it is positive, and `n_neighbours` is the
+    mean number of groups that a group is linked to.
     """
 
     labels: Ints
     merges: Ints
     depths: Floats
-
-    @property
-    def n_clusters(self) -> int:
-        """The largest number of clusters that all have valleys between them."""
-        return int(np.count_nonzero(self.depths > 0)) - 1
+    n_clusters: int
+    n_neighbours: float
 
     def cut(self, k: int) -> Ints:
         """Return each point's cluster when `k` are left, or as many as there are. A label of -1 stays."""
@@ -72,7 +71,7 @@ def join_at_valleys(points: Array, graph: Graph, labels: Ints) -> ValleyTree:
     queue: list[tuple[float, int, int, int]] = []
     for first, second in np.argwhere(np.triu(links)).tolist():
         depth = clusters.depth_between(first, second)
-        local_sums[first, second] = local_sums[second, first] = depth * links[first, second]
+        local_sums[first, second] = local_sums[second, first] = min(depth, MAX_LOCAL_DEPTH) * links[first, second]
         heappush(queue, (depth, first, second, 0))
     merges: list[tuple[int, int]] = []
     depths = []
@@ -93,8 +92,9 @@ def join_at_valleys(points: Array, graph: Graph, labels: Ints) -> ValleyTree:
         for other in np.flatnonzero(links[kept]).tolist():
             local = local_sums[kept, other] / links[kept, other] - LOCAL_DISCOUNT
             heappush(queue, (max(clusters.depth_between(kept, other), local), kept, other, len(merges)))
-    beyond_chance = np.maximum.accumulate(depths)[::-1] - by_chance
-    return ValleyTree(labels, np.array(merges, np.int64).reshape(-1, 2), np.r_[np.inf, np.inf, beyond_chance])
+    beyond_chance = np.r_[np.inf, np.inf, np.maximum.accumulate(depths)[::-1] - by_chance]
+    n_clusters = int(np.count_nonzero(beyond_chance > 0)) - 1
+    return ValleyTree(labels, np.array(merges, np.int64).reshape(-1, 2), beyond_chance, n_clusters, n_neighbours)
 
 
 class _Clusters:

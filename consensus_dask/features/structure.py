@@ -1,0 +1,81 @@
+"""Whether features hold clusters at all, by comparing their valleys with those of Gaussian noise.
+
+    valley(k) = the members' median depth of the shallowest valley among k clusters × their mean adjusted Rand index.
+
+Noise has valleys by chance, but they are shallow or lie elsewhere for each member. The null has the covariance of the
+features, as in Liu, Hayes, Nobel and Marron, "Statistical significance of clustering" (JASA, 2008).
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from consensus_dask.core.types import Floats, Ints
+from consensus_dask.ensemble.table.rows import BlockMap
+from consensus_dask.features.families.valleys import ValleyTree
+from consensus_dask.features.resampling import (
+    MEMBERS_PER_ROUND,
+    Resampler,
+    default_n_members,
+    plan_rounds,
+    valley_trees,
+)
+from consensus_dask.features.threads import run_tasks
+
+# The null is so many Gaussian samples. Chance makes steadier valleys among fewer points, and the figures of fewer
+# members vary more, so both savings err towards one cluster.
+N_NULL_SAMPLES, MAX_NULL_POINTS, NULL_MEMBER_SHARE = 16, 500, 1 / 6
+NULL_DEVIATIONS = 2.5  # above the null's mean; about one sample of noise in fifty passes that
+MIN_VALLEY = 0.05  # for where the null has no valleys at all
+MAX_COMPARISONS = 24  # of one member with another, for each k
+FEW_CLUSTERS = 2, 3, 4
+
+
+def valley_at(trees: Sequence[ValleyTree], k: int) -> float:
+    """Return valley(k), or NaN if k is 1 or most members have fewer groups."""
+    depth = np.median([tree.depths[k] if k < len(tree.depths) else -np.inf for tree in trees])
+    if not np.isfinite(depth):
+        return np.nan
+    cuts = [tree.cut(k) for tree in trees[:MAX_COMPARISONS]]
+    others = np.roll(np.arange(len(cuts)), MEMBERS_PER_ROUND + 1)  # of another round and another family
+    return float(depth * max(np.mean([_adjusted_rand_index(cuts[a], cuts[b]) for a, b in enumerate(others)]), 0))
+
+
+def _adjusted_rand_index(first: Ints, second: Ints) -> float:
+    """Return that of two labellings. scikit-learn's checks of its input would take longer than the whole null."""
+    first, second = first + 1, second + 1
+    both, in_first, in_second = (
+        float(sizes @ (sizes - 1)) for sizes in map(np.bincount, (first * (second.max() + 1) + second, first, second))
+    )
+    by_chance = in_first * in_second / max(len(first) * (len(first) - 1), 1)
+    room = (in_first + in_second) / 2 - by_chance
+    return (both - by_chance) / room if room else 1.0
+
+
+def clearest_valley(trees: Sequence[ValleyTree]) -> float:
+    """Return the highest valley(k), at least 0, for a few clusters or for the members' median number."""
+    usual_k = int(np.median([np.count_nonzero(tree.depths > 0) - 1 for tree in trees]))
+    return float(np.nanmax([0, *(valley_at(trees, k) for k in {*FEW_CLUSTERS, usual_k} if k <= usual_k)]))
+
+
+def null_valley(resampler: Resampler, parallel_map: BlockMap) -> float:
+    """Return the `clearest_valley` that noise with the covariance of these points seldom passes."""
+    n_points, spreads = min(len(resampler.points), MAX_NULL_POINTS), resampler.points.std(axis=0)
+    of_noise = partial(_clearest_in_noise, n_points, spreads, resampler.row_fraction)
+    valleys = run_tasks(parallel_map, of_noise, range(N_NULL_SAMPLES))
+    return max(float(np.mean(valleys) + NULL_DEVIATIONS * np.std(valleys, ddof=1)), MIN_VALLEY)
+
+
+def _clearest_in_noise(n_points: int, spreads: Floats, row_fraction: float, seed: int) -> float:
+    """Return the `clearest_valley` of a Gaussian sample with these standard deviations along its axes."""
+    random = np.random.default_rng(seed)
+    points = random.normal(size=(n_points, len(spreads))) * spreads
+    resampler = Resampler.of(points - points.mean(axis=0), row_fraction, _in_turn)
+    rounds = plan_rounds(round(NULL_MEMBER_SHARE * default_n_members(n_points, None)), random)
+    return clearest_valley([tree for round_ in rounds for tree in valley_trees(resampler, round_)])
+
+
+def _in_turn[Result](function: Callable[..., Result], *inputs: Sequence[object]) -> list[Result]:
+    """Map a function within the present task."""
+    return list(map(function, *inputs, strict=True))
