@@ -45,7 +45,7 @@ class ConsensusClustering(SampledEnsemble):
         clusters is at its default gets `n_clusters`. By default the members come from centroids, a neighbour graph,
         mixtures and density.
     n_members : int, optional
-        More members give a steadier result, in proportionally more time. By default there are from 150 for a small
+        More members give a steadier result, in proportionally more time. By default there are from 360 for a small
         cohort down to 18 for a large one, or 30 of the given `members`.
     metric : {"euclidean", "cosine", "correlation"}, default "euclidean"
         How rows are compared. For the last two, given `members` get rows that are scaled to match.

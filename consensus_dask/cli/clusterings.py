@@ -126,7 +126,7 @@ def combine(table: str, noise: str, coassociation: bool, **given: Any) -> None:
     "n_members",
     type=click.IntRange(1),
     metavar="N",
-    help="[default: 18 to 150, by the rows; 100 for pivot]",
+    help="[default: 18 to 360, by the rows; 100 for pivot]",
 )
 @click.option("--metric", type=click.Choice(METRICS), help="How rows are compared. [default: euclidean]")
 @click.option("--criterion", type=click.Choice(PIVOT_CRITERIA), help="For pivot. [default: maxsumdiff]")

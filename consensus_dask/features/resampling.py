@@ -99,8 +99,8 @@ def _find_neighbours(search: NearestNeighbors, points: Array, queries: Ints) -> 
 
 def default_n_members(n_points: int, k: int | None) -> int:
     """Return how many members make a steady result. Those of a small cohort differ more, as do those that choose k."""
-    n_rounds = 500 / n_points**0.5 if k is None else 2_000 / n_points
-    return MEMBERS_PER_ROUND * int(np.clip(n_rounds, 6, 50))
+    n_rounds = np.clip(1_200 / n_points**0.5, 6, 120) if k is None else np.clip(2_000 / n_points, 6, 50)
+    return MEMBERS_PER_ROUND * int(n_rounds)
 
 
 def plan_rounds(n_members: int, random: np.random.Generator) -> list[Round]:

@@ -25,7 +25,7 @@ from consensus_dask.features.threads import run_tasks
 
 # The null is so many Gaussian samples. Chance makes steadier valleys among fewer points, and the figures of fewer
 # members vary more, so both savings err towards one cluster.
-N_NULL_SAMPLES, MAX_NULL_POINTS, NULL_MEMBER_SHARE = 16, 500, 1 / 6
+N_NULL_SAMPLES, MAX_NULL_POINTS, NULL_MEMBER_SHARE = 16, 500, 1 / 14
 NULL_DEVIATIONS = 2.5  # above the null's mean; about one sample of noise in fifty passes that
 MIN_VALLEY = 0.05  # for where the null has no valleys at all
 MAX_COMPARISONS = 24  # of one member with another, for each k
