@@ -45,27 +45,36 @@ def _item_consensus(
 ) -> tuple[Array, Array, Array]:
     """Return the three arrays of `score_items` for one block of rows.
 
-    The first three arguments are a CSC table of clusters × groups, and `n_seen` has the items of each cluster that each
-    member saw. `votes` is zero between rows, and within one only for the clusters that are not yet in `met`.
+    The first three arguments are a sorted CSC table of clusters × groups, and `n_seen` has the items of each cluster
+    that each member saw. `votes` is zero between rows. Within one, `met` lists the clusters that have votes, unless all
+    have.
     """
     n_rows, n_members = row_groups.shape
     k, all_votes = len(n_seen), n_seen.sum(axis=1)
     confidence, margin = np.zeros(n_rows, np.float32), np.zeros(n_rows, np.float32)
     second_best, votes, met = np.full(n_rows, -1, np.int32), np.zeros(k), np.empty(k + 1, np.uint32)
+    every_cluster = np.arange(k).astype(np.uint32)
     for row in range(n_rows):
         own, n_met, n_voters, n_grouped, n_alone = labels[row], 0, 0, 0, 0
+        has_met_all = False
         for group in row_groups[row]:
             n_voters += group >= n_members
             if group >= 2 * n_members:
                 n_grouped += 1
                 n_alone += group_size[group] == 1
-                for entry in range(first_entry[group], first_entry[group + 1]):
+                start, stop = first_entry[group], first_entry[group + 1]
+                if stop - start == k:  # A noisy group meets every cluster, and this loop is several times faster.
+                    has_met_all = True
+                    for cluster in range(np.uint32(k)):
+                        votes[cluster] += entry_count[start + cluster]
+                    continue
+                for entry in range(start, stop):
                     cluster = entry_cluster[entry]
                     met[n_met] = cluster
                     n_met += votes[cluster] == 0
                     votes[cluster] += entry_count[entry]
         best = 0.0
-        for cluster in met[:n_met]:
+        for cluster in every_cluster if has_met_all else met[:n_met]:
             cast = all_votes[cluster]
             if n_voters < n_members:
                 for member in range(n_members):

@@ -98,6 +98,6 @@ def test_a_method_without_a_tree_says_that_it_has_no_other_k():
 
 def test_a_lazy_table_is_cut_anew_after_its_workers_are_gone():
     table, truth = six_or_two()
-    with Client(n_workers=1, processes=False, dashboard_address=None):
+    with Client(n_workers=1, processes=False, host="127.0.0.1", dashboard_address=None):
         result = combine(da.from_array(table, 100))
     assert same_partition(result.cut(2).labels, truth // 3)

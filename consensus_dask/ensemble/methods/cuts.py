@@ -11,6 +11,7 @@ nothing of k by their own numbers of groups, so only they get the penalty, and a
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from scipy.special import entr
 from consensus_dask.core.grouping import group_sums, safe_divide
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.ensemble.consensus import EvidenceForK
+from consensus_dask.ensemble.methods.bottleneck import merge_clusters
 from consensus_dask.ensemble.methods.latent_classes import Profiles
 from consensus_dask.ensemble.methods.trees import Tree, average_linkage
 from consensus_dask.ensemble.methods.weights import Weights, canonical_order, estimate_weights
@@ -38,6 +40,7 @@ MAX_GAP = 2  # A wider gap is no clearer, and where similarity falls to 0 it wou
 ALL_K_UP_TO, N_GAP_CUTS, N_SPACED_CUTS = 20, 8, 12
 AMBIGUOUS = 0.1, 0.9  # the co-associations that PAC counts, as Şenbabaoğlu et al. (2014) define it
 MIN_MEMBERS_AT_K = 4  # of fewer, a consensus matrix could show hardly any doubt
+MAX_MERGED_CLUSTERS = 200  # by information, in a time that grows with their square
 MAX_MATRIX_ATOMS = 400  # from which PAC is estimated
 
 
@@ -78,8 +81,9 @@ class Hierarchy:
             similarity /= count_common_voters(row_groups, row_groups)
         return cls(sample, groups, weights, average_linkage(similarity, sample.sizes), scales)
 
+    @cached_property
     def best_k(self) -> int:
-        """Return the number of clusters with the highest score, or 1 if the members agree no more than by chance."""
+        """The number of clusters with the highest score, or 1 if the members agree no more than by chance."""
         return max(self.candidates(), key=lambda k: round(self.rate(k).score, 9)) if self.weights.has_structure else 1
 
     def candidates(self) -> list[int]:
@@ -125,9 +129,23 @@ class Hierarchy:
         score = agreement * separation**SEPARATION_POWER * (1 + gap) ** gap_power / k**penalty
         return Rating(*map(float, (score, agreement, separation, within @ shares)))
 
-    def profiles(self, k: int) -> Profiles:
-        """Return the latent class model of the cut into `k` clusters."""
-        return Profiles.fit(self.sample, self.tree.cut(k), self.groups, self.weights.member)
+    def cut(self, k: int) -> Ints:
+        """Return the cluster, out of `k`, of each row of the sample.
+
+        If the members and the best cut all have more clusters than that, the top of the tree rests on stray votes: it
+        keeps small islands, and lumps the rest together. So the best cut's clusters are merged by information instead.
+        """
+        n_groups = self.groups.groups_per_member
+        are_finer = not self.weights.are_tiles and not np.any((n_groups > 1) & (n_groups <= k))
+        if k == 1 or not are_finer or (n_natural := min(self.best_k, MAX_MERGED_CLUSTERS)) <= k:
+            return self.tree.cut(k)
+        labels = self.tree.cut(n_natural)
+        counts = count_table((n_natural, self.groups.n_groups), self.sample.row_groups, labels, self.sample.sizes)
+        return merge_clusters(counts, self.groups, self.weights.member, k)[labels]
+
+    def profiles(self, labels: Ints) -> Profiles:
+        """Return the latent class model of the sample's rows in these clusters."""
+        return Profiles.fit(self.sample, labels, self.groups, self.weights.member)
 
     def evidence(self, chosen_k: int, row_groups: Array) -> EvidenceForK:
         """Return the figures for each k from 1 up, and the cluster that each of some rows would get at each."""
@@ -140,7 +158,7 @@ class Hierarchy:
         table[["pac", "cdf_area"]] = [
             _ambiguity_among(few, members_near(self.groups.groups_per_member, k)) for k in every_k
         ]
-        return EvidenceForK(table, np.column_stack([self.profiles(k).predict(row_groups) for k in every_k]))
+        return EvidenceForK(table, np.column_stack([self.profiles(self.cut(k)).predict(row_groups) for k in every_k]))
 
 
 def members_near(n_groups: Ints, k: int) -> Ints:

@@ -79,7 +79,7 @@ def _label_items(rows: Rows, k: int | None, seed: int) -> Partition:
             return Partition(np.full(len(rows), -1))
         tree_sample = sample.subsample(n_tree_atoms, [seed])
         hierarchy = Hierarchy.weighted(tree_sample, groups)
-        profiles, exemplars = _fit_profiles(hierarchy, sample, k or hierarchy.best_k())
+        profiles, exemplars = _fit_profiles(hierarchy, sample, k or hierarchy.best_k)
         labels, is_outlier = rows.map_items(profiles.label_rows)
         tree_saw_all_items = tree_sample.observed_sizes.sum() == np.count_nonzero(labels >= 0)
         if tree_saw_all_items or not (is_outlier & ~was_outlier).any():
@@ -113,7 +113,8 @@ def _fit_profiles(hierarchy: Hierarchy, sample: AtomSample, k: int) -> tuple[Pro
 
     Also return each cluster's exemplar (k, n_members): the row of the tree that fits it best.
     """
-    profiles, tree_rows, tree_labels = hierarchy.profiles(k), hierarchy.sample.row_groups, hierarchy.tree.cut(k)
+    tree_rows, tree_labels = hierarchy.sample.row_groups, hierarchy.cut(k)
+    profiles = hierarchy.profiles(tree_labels)
     exemplars = tree_rows[group_argmax(tree_labels, profiles.goodness_of_fit(tree_rows, tree_labels), k)]
     for _ in range(N_REFITS):
         labels = profiles.predict(sample.row_groups)
