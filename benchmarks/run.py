@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from ablation import ablation
 from crowd import crowd, scores
 from graphs import solver
 from huge import huge
@@ -14,7 +15,7 @@ from tables import features, labelled, large, pools, speed, table1
 
 MASKS, TABLES = (
     (bsds, objects, crowd, classes, scores, solver, corpus, huge, scale, workers),
-    (table1, pools, labelled, features, speed, large),
+    (table1, pools, labelled, features, ablation, speed, large),
 )
 BENCHMARKS = {
     benchmark.__name__: benchmark

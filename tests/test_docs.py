@@ -4,6 +4,7 @@ import inspect
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -42,6 +43,7 @@ def users_files(tmp_path, monkeypatch):
     for name, table in {"labels": members, "runs": members, "features": pd.DataFrame(points).add_prefix("x")}.items():
         table.to_csv(f"{name}.csv")
     anndata.AnnData(obs=members, obsm={"X_pca": points}).write_h5ad("cells.h5ad")
+    shutil.copy("cells.h5ad", "new_cells.h5ad")
 
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)

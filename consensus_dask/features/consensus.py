@@ -24,7 +24,7 @@ from consensus_dask.features.resampling import (
     plan_rounds,
     valley_trees,
 )
-from consensus_dask.features.structure import clearest_valley, null_valley, valley_at
+from consensus_dask.features.structure import MIN_VALLEY, clearest_valley, null_valley, valley_at
 from consensus_dask.features.threads import run_tasks
 from consensus_dask.options import CombineOptions
 
@@ -76,7 +76,8 @@ class BuiltInEnsemble:
     @cached_property
     def _without_k(self) -> tuple[Array, Consensus]:
         """The members that each choose their own number of clusters, and their consensus."""
-        has_structure = clearest_valley(self._trees) > self._null_valley
+        valley = clearest_valley(self._trees)
+        has_structure = valley > MIN_VALLEY and valley > self._null_valley  # The first test may save the second.
         members = [tree.cut(max(tree.n_clusters, 2) if has_structure else tree.n_clusters) for tree in self._trees]
         table, consensus = self._combine(members, None if has_structure else 1, are_tiles=False)
         return table, replace(consensus, has_structure=has_structure and len(consensus.clusters) > 1)
@@ -95,7 +96,7 @@ class BuiltInEnsemble:
 
     @cached_property
     def _null_valley(self) -> float:
-        return null_valley(self._resampler, self.parallel_map)
+        return null_valley(self._resampler, len(self._trees), self.parallel_map)
 
     def _evidence(self, result: Consensus) -> EvidenceForK:
         """Return the evidence for k, which is the same whether or not the `result` was made for a given k.

@@ -17,7 +17,6 @@ from consensus_dask.features.families.valleys import ValleyTree
 from consensus_dask.features.resampling import (
     MEMBERS_PER_ROUND,
     Resampler,
-    default_n_members,
     plan_rounds,
     valley_trees,
 )
@@ -25,7 +24,7 @@ from consensus_dask.features.threads import run_tasks
 
 # The null is so many Gaussian samples. Chance makes steadier valleys among fewer points, and the figures of fewer
 # members vary more, so both savings err towards one cluster.
-N_NULL_SAMPLES, MAX_NULL_POINTS, NULL_MEMBER_SHARE = 16, 500, 1 / 14
+N_NULL_SAMPLES, MAX_NULL_POINTS, NULL_MEMBER_SHARE, MIN_NULL_MEMBERS = 16, 500, 1 / 14, 6
 NULL_DEVIATIONS = 2.5  # above the null's mean; about one sample of noise in fifty passes that
 MIN_VALLEY = 0.05  # for where the null has no valleys at all
 MAX_COMPARISONS = 24  # of one member with another, for each k
@@ -59,20 +58,26 @@ def clearest_valley(trees: Sequence[ValleyTree]) -> float:
     return float(np.nanmax([0, *(valley_at(trees, k) for k in {*FEW_CLUSTERS, usual_k} if k <= usual_k)]))
 
 
-def null_valley(resampler: Resampler, parallel_map: BlockMap) -> float:
+def null_valley(resampler: Resampler, n_members: int, parallel_map: BlockMap) -> float:
     """Return the `clearest_valley` that noise with the covariance of these points seldom passes."""
     n_points, spreads = min(len(resampler.points), MAX_NULL_POINTS), resampler.points.std(axis=0)
-    of_noise = partial(_clearest_in_noise, n_points, spreads, resampler.row_fraction)
+    of_noise = partial(
+        _clearest_in_noise,
+        n_points,
+        spreads,
+        resampler.row_fraction,
+        max(round(NULL_MEMBER_SHARE * n_members), MIN_NULL_MEMBERS),
+    )
     valleys = run_tasks(parallel_map, of_noise, range(N_NULL_SAMPLES))
     return max(float(np.mean(valleys) + NULL_DEVIATIONS * np.std(valleys, ddof=1)), MIN_VALLEY)
 
 
-def _clearest_in_noise(n_points: int, spreads: Floats, row_fraction: float, seed: int) -> float:
+def _clearest_in_noise(n_points: int, spreads: Floats, row_fraction: float, n_members: int, seed: int) -> float:
     """Return the `clearest_valley` of a Gaussian sample with these standard deviations along its axes."""
     random = np.random.default_rng(seed)
     points = random.normal(size=(n_points, len(spreads))) * spreads
     resampler = Resampler.of(points - points.mean(axis=0), row_fraction, _in_turn)
-    rounds = plan_rounds(round(NULL_MEMBER_SHARE * default_n_members(n_points, None)), random)
+    rounds = plan_rounds(n_members, random)
     return clearest_valley([tree for round_ in rounds for tree in valley_trees(resampler, round_)])
 
 

@@ -32,6 +32,7 @@ from consensus_dask.workflows.clustering import TableFiles
 from consensus_dask.workflows.combine import as_table, plan_combining
 
 CONSENSUS = "(consensus)"
+MAX_CELLS_AT_ONCE = 2**25  # of the members that are read in one pass over the table
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,15 +98,18 @@ def evaluate_clustering(store: Store, reference: str | None) -> ClusteringEvalua
     if header.job == "combine":
         options = _combine_options(header)
         rows = load_rows(as_table(_read_again(header)[1], options.members_in), options.noise)
-        for member, name in enumerate(rows.names):
-            [labels] = rows.map_items(partial(_labels_of, member))
-            scores[str(name)] = _agreement(labels, against)
+        step = max(MAX_CELLS_AT_ONCE // len(rows), 1)
+        for first in range(0, len(rows.names), step):
+            members = slice(first, first + step)
+            columns = rows.map_items(partial(_labels_of, members))
+            for name, labels in zip(rows.names[members], columns, strict=True):
+                scores[str(name)] = _agreement(labels, against)
     return ClusteringEvaluation(pd.DataFrame.from_dict(scores, "index").rename_axis("expert"), reference)
 
 
-def _labels_of(member: int, row_groups: Array) -> list[Array]:
-    """Return one member's groups, with -1 for the items that it did not see."""
-    return [np.where(in_unseen_group(row_groups)[:, member], -1, row_groups[:, member])]
+def _labels_of(members: slice, row_groups: Array) -> list[Array]:
+    """Return the groups of some members, with -1 for the items that one did not see."""
+    return list(np.where(in_unseen_group(row_groups)[:, members], -1, row_groups[:, members].astype(np.int32)).T)
 
 
 def _read_reference(header: ClusteringHeader, reference: str, consensus: Consensus) -> Array:
@@ -117,7 +121,7 @@ def _read_reference(header: ClusteringHeader, reference: str, consensus: Consens
         matrix = read_matrix(TableSource(own.source, False, (reference,), (), own.id_column, own.header))
     if matrix.values.shape[1] != 1:
         raise InputError(f"a reference is one column of labels, but {reference} has {matrix.values.shape[1]}")
-    [labels] = load_rows(Table.of(matrix.values, find_ids=False), None).map_items(partial(_labels_of, 0))
+    [labels] = load_rows(Table.of(matrix.values, find_ids=False), None).map_items(partial(_labels_of, slice(1)))
     ids = None if matrix.ids is None else matrix.ids.astype(str)
     if ids is None or consensus.ids is None or ids.equals(own_ids := consensus.ids.astype(str)):
         if len(labels) != len(consensus.labels):

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client
-from helpers import label_tables, noisy_members, same_partition
+from helpers import invoke, label_tables, noisy_members, same_partition
 from hypothesis import given
 from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import adjusted_rand_score
@@ -96,8 +96,26 @@ def test_a_method_without_a_tree_says_that_it_has_no_other_k():
         result.cut(2)
 
 
-def test_a_lazy_table_is_cut_anew_after_its_workers_are_gone():
+def test_a_lazy_table_is_cut_anew_after_its_workers_are_gone(scheduler):
     table, truth = six_or_two()
-    with Client(n_workers=1, processes=False, host="127.0.0.1", dashboard_address=None):
+    with Client(scheduler):
         result = combine(da.from_array(table, 100))
     assert same_partition(result.cut(2).labels, truth // 3)
+
+
+def test_small_islands_do_not_use_up_a_k_below_every_members():
+    truth = np.repeat(range(7), [300, 300, 300, 10, 10, 10, 10])
+    table = np.tile(truth[:, None], 8)
+    for member, stray in enumerate(range(0, 800, 100)):  # Stray votes link only the three large groups.
+        table[stray, member] = (truth[stray] + 1) % 3
+    labels = combine(table, 3).labels
+    assert adjusted_rand_score(truth[:900], labels[:900]) == 1
+
+
+def test_four_tools_bins_of_a_metagenome_stay_apart(data, tmp_path):
+    assert invoke("combine", data / "bins/{expert}.tsv", tmp_path / "out.zarr").exit_code == 0
+    labels = cd.open_results(tmp_path / "out.zarr").items["label"]
+    for path in (data / "bins").glob("*.tsv"):
+        contigs, bins = pd.read_csv(path, sep="\t", header=None).to_numpy().T
+        assert adjusted_rand_score(bins, labels[contigs]) > 0.6
+    assert labels.value_counts(normalize=True).max() < 0.5

@@ -91,6 +91,69 @@ def test_wide_sparse_features(kind):
     assert same_partition(kind(3, random_state=0).fit_predict(words), truth)
 
 
+def rings():
+    truth = np.repeat([0, 1, 2], [300, 700, 1000])
+    angle, offset = np.random.default_rng(0).uniform([[0], [-0.2]], [[2 * np.pi], [0.2]], (2, 2000))
+    return (1 + truth + offset)[:, None] * np.c_[np.cos(angle), np.sin(angle)], truth
+
+
+def stripes():
+    truth = np.arange(1500) % 3
+    return np.random.default_rng(0).uniform([0, 0], [20, 1], (1500, 2)) + np.c_[0 * truth, 2 * truth], truth
+
+
+def unequal():
+    centres = [[0, 0], [10, 0], [40, 0], [40, 30]]
+    return make_blobs([1000, 1000, 40, 25], centers=centres, cluster_std=[1, 1, 3, 3], random_state=0)
+
+
+@pytest.mark.parametrize("make", [rings, stripes, unequal])
+def test_shapes_come_back_whole_with_or_without_k(make):
+    points, truth = make()
+    result = cd.ConsensusClustering(random_state=0).fit(points).consensus_
+    assert same_partition(result.labels, truth) and result.confidence.mean() > 0.8
+    assert same_partition(cd.ConsensusClustering(truth.max() + 1, random_state=0).fit_predict(points), truth)
+    by_k, k = result.by_k, truth.max() + 1
+    assert (
+        by_k["score"].idxmax() == k and by_k.loc[k, "valley"] > by_k.loc[k, "null_valley"] > by_k.loc[k + 2, "valley"]
+    )
+    assert len(result.cut(k + 5).clusters) == k + 5
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (40, 500), (500, 2), (3000, 8)])
+def test_noise_is_one_cluster_with_a_remark(shape):
+    model = cd.ConsensusClustering(n_members=30, random_state=0).fit(np.random.default_rng(0).normal(size=shape))
+    assert not model.labels_.any() and "No structure was found" in model.consensus_.remarks()[0]
+
+
+def test_equal_rows_share_a_cluster():
+    points = np.repeat([[0, 0], [0, 1], [9, 9]], 60, axis=0)
+    assert same_partition(cd.ConsensusClustering(3, random_state=0).fit_predict(points), points @ [1, 10])
+    assert same_partition(cd.ConsensusClustering(2, random_state=0).fit_predict(points), points[:, 0])
+
+
+@pytest.mark.parametrize(("width", "form"), [(20, np.asarray), (150, np.asarray), (150, sparse.csr_array)])
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+def test_a_metric_ignores_what_it_should(metric, width, form):
+    random, truth = np.random.default_rng(0), np.arange(210) % 3
+    profiles = random.normal(size=(3, width))[truth] + random.normal(size=(210, width)) / 3
+    rows = profiles * random.lognormal(0, 3, (210, 1)) + (metric == "correlation") * random.normal(0, 50, (210, 1))
+    model = cd.ConsensusClustering(3, metric=metric, random_state=0).fit(form(rows))
+    assert same_partition(model.labels_, truth) and np.array_equal(model.predict(form(profiles)), model.labels_)
+    assert not model.consensus_.predict(form(profiles))["unfamiliar"].any()
+    assert not same_partition(cd.ConsensusClustering(3, random_state=0).fit_predict(form(rows)), truth)
+
+
+def test_every_parameter_takes_effect():
+    points = np.random.default_rng(0).random((200, 2))
+
+    def members(**parameters):
+        return cd.ConsensusClustering(5, random_state=0, **parameters).fit(points).members_
+
+    assert np.nanmax(members(members=[KMeans(), KMeans(12)], n_members=2), axis=0).tolist() == [4, 11]
+    assert members(n_members=7).shape == (200, 7) and not np.array_equal(members(row_fraction=0.5), members())
+
+
 def test_any_clusterer_can_be_a_member():
     points, truth = make_moons(400, noise=0.04, random_state=0)
     kinds = [DBSCAN(0.2), AgglomerativeClustering(2, linkage="single"), KMeans(12)]
@@ -123,6 +186,8 @@ def test_one_seed_gives_one_result_on_any_workers(kind, scheduler):
         (cd.PivotKMeans(3, reference="best"), "reference must be"),
         (cd.PivotKMeans(3), "fewer distinct"),
         (cd.ConsensusClustering(3), "only 2 distinct"),
+        (cd.ConsensusClustering(2, feature_fraction=0.5), "feature_fraction needs"),
+        (cd.ConsensusClustering(2, metric="l1"), "metric must be"),
         (cd.ConsensusClustering(11), "n_samples=10"),
         (cd.ConsensusClustering(2, members="kmeans"), "clusterer"),
         (cd.ConsensusClustering(2, members=KMeans(2), row_fraction=2), "row_fraction"),

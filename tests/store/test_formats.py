@@ -7,6 +7,7 @@ import sys
 from itertools import product
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import zarr
 from helpers import COMMAND, DAMAGES, contents, invoke, small_corpus, visible
@@ -111,3 +112,9 @@ def test_format_2_holds_evidence_for_k_and_names():
     assert result.second_best.tolist() == [1, 1, 0, -1] and result.margin.min() > 0
     named = cd.open_results(STORES / "format-2-names.zarr")
     assert named.items["name"].tolist() == list("BBTT") and named.confusion[2].tolist() == [[1, 0], [0.5, 0.5]]
+
+
+def test_format_2_holds_a_model_for_new_rows():
+    result = cd.open_results(STORES / "format-2-model.zarr")
+    found = result.predict(pd.DataFrame({"y": [0.4, 9.1, 50], "x": [0.1, 9.4, 50]}))
+    assert found["label"].tolist() == [0, 1, 1] and found["unfamiliar"].tolist() == [False, False, True]
