@@ -19,7 +19,8 @@ LABEL_PARTS = {
         weights, "_compare_members", lambda _, groups: (np.ones(groups.n_members), np.inf)
     ),
     "weights of groups": patch.object(weights, "BASE_SHARE", 1e6),
-    "weights for tiles": patch.object(weights, "MIN_REPRODUCIBILITY", 0),
+    "weights for tiles": patch.object(weights, "MIN_SPLIT_SHARE", np.inf),
+    "equal weights for noise": patch.object(weights, "MIN_SPLIT_SHARE", -np.inf),
     "separation in the score": patch.object(cuts, "SEPARATION_POWER", 0),
     "the gap in the score": patch.multiple(cuts, GAP_POWER=0, TILE_GAP_POWER=0),
     "merging by information": patch.object(cuts, "MAX_MERGED_CLUSTERS", 0),
@@ -53,12 +54,31 @@ def pool_draws(folder):
     return draws
 
 
+def awkward_ensembles():
+    """Return generated ensembles with what the public ones lack: careless members, rare clusters, and many rows."""
+    random = np.random.default_rng(0)
+
+    def noisy(truth, n_members, noise):
+        is_wrong = random.random((len(truth), n_members)) < noise
+        return np.where(is_wrong, random.integers(truth.max() + 1, size=is_wrong.shape), truth[:, None])
+
+    even, many = np.arange(2_000) % 5, np.arange(100_000) % 200
+    careless = np.c_[noisy(even, 4, 0.2), noisy(even, 12, 1.0)]
+    rare = np.repeat(range(6), [3_000] * 3 + [30] * 3)
+    only_rare = np.where(rare < 3, -1, rare)  # Scored on all items, the rare clusters would hardly count.
+    return {
+        "careless": [(careless, even)],
+        "rare": [(noisy(rare, 15, 0.15), rare, only_rare)],
+        "large": [(noisy(many, 12, 0.6), many)],
+    }
+
+
 def with_and_without_k(cluster, sets):
     """Return the mean ARI of `cluster(input, k)` over some sets, with k given and without, as one cell."""
     scores = []
-    for given, truth in sets:
-        is_known = truth >= 0
-        found = [cluster(given, k) for k in (len(np.unique(truth[is_known])), None)]
+    for given, truth, *scored in sets:
+        found = [cluster(given, k) for k in (len(np.unique(truth[truth >= 0])), None)]
+        is_known = (scored[0] if scored else truth) >= 0
         noise_apart = [np.where(labels < 0, -1 - np.arange(len(labels)), labels) for labels in found]
         scores.append([adjusted_rand_score(truth[is_known], labels[is_known]) for labels in noise_apart])
     return "{:.3f}, {:.3f}".format(*np.mean(scores, axis=0))
@@ -72,7 +92,7 @@ def ablation(data):
         return cd.ConsensusClustering(k, random_state=0).fit_predict(points)
 
     labels = {name: labelled_sets(data / name, "members") for name in ("suite", "cells")}
-    labels["pools"] = pool_draws(data / "pools")
+    labels |= {"pools": pool_draws(data / "pools"), **awkward_ensembles()}
     features = {name: labelled_sets(data / name, "X") for name in ("suite", "cells")}
     tables = map(loadmat, sorted((data / "features").glob("*.mat")))
     features["features"] = [(table["fea"], table["gt"].ravel().astype(int)) for table in tables]

@@ -119,3 +119,9 @@ def test_four_tools_bins_of_a_metagenome_stay_apart(data, tmp_path):
         contigs, bins = pd.read_csv(path, sep="\t", header=None).to_numpy().T
         assert adjusted_rand_score(bins, labels[contigs]) > 0.6
     assert labels.value_counts(normalize=True).max() < 0.5
+
+
+@pytest.mark.parametrize("noise", [0.15, 0.3])
+def test_noisy_members_are_not_taken_for_tiles_and_keep_their_rare_clusters(noise):
+    truth = np.repeat(range(6), [3_000] * 3 + [30] * 3)
+    assert adjusted_rand_score(truth[9_000:], combine(noisy_members(truth, 15, noise)).labels[9_000:]) > 0.9

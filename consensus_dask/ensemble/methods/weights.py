@@ -4,10 +4,11 @@
     reproducibility of a group = the mean, over the other members, of (its IoU with their best match) ^ MATCH_POWER
     cohesion of a group        = the share of its pairs that the other members join too
 
-Members find structure in one of two ways. Graph and density methods return the same groups again and again, and split
+Members differ in one of three ways. Graph and density methods return the same groups again and again, and split
 a large cluster differently each time, so a group counts by its reproducibility. Runs of k-means *tile* the data with
 groups that never recur, so a group counts by its cohesion, and a small one more, much as in Huang, Wang and Lai,
-"Locally weighted ensemble clustering" (IEEE Transactions on Cybernetics, 2018).
+"Locally weighted ensemble clustering" (IEEE Transactions on Cybernetics, 2018). Where labels are only noisy,
+as a crowd's are, no group is better than another, and all count alike.
 """
 
 from typing import NamedTuple
@@ -15,17 +16,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from consensus_dask.core.grouping import contingency, group_sums, safe_divide
+from consensus_dask.core.grouping import contingency, group_argmax, group_sums, safe_divide
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.ensemble.table.groups import Groups, in_unseen_group
 
-# The first four were set on the sets that docs/benchmarks.md calls the tuning half, and on generated ensembles.
+# These were set on the sets that docs/benchmarks.md calls the tuning half, and on generated ensembles.
 # A higher power counts only nearly exact matches. From 4 to 16 the results differ little.
 MATCH_POWER = 10
 # Every group gets this share of the mean reproducibility besides its own, since noise spoils a rare cluster's.
 BASE_SHARE = 0.1
-# Below this mean reproducibility, members tile. Pools of k-means have under 0.08, and runs of Leiden over 0.15.
+# Below this mean reproducibility, groups seldom recur. Pools of k-means have under 0.08, and runs of Leiden over 0.15.
 MIN_REPRODUCIBILITY = 0.11
+# Below this share, only noise keeps groups from recurring. Pools of k-means have over 0.07, noisy copies under 0.02.
+MIN_SPLIT_SHARE = 0.045
 # A tile's weight is divided by its size to a power. More pushes harder towards clusters of one size, which helps only
 # where no group recurs. The lower power is for members that are known to tile, and yet may find a small cluster whole.
 TILE_SIZE_POWER, KNOWN_TILE_SIZE_POWER = 1.5, 1.0
@@ -84,14 +87,15 @@ def estimate_weights(row_groups: Array, sizes: Floats, groups: Groups) -> Weight
     )
 
     reproducibility, usual = _reproducibility(overlaps, groups, size * of_member * groups.is_real)
-    if are_tiles := groups.are_tiles or bool(usual < MIN_REPRODUCIBILITY):
+    do_recur = usual >= MIN_REPRODUCIBILITY
+    if are_tiles := groups.are_tiles or (not do_recur and _split_share(overlaps, groups) >= MIN_SPLIT_SHARE):
         is_joined = groups.is_real[overlaps.peer_group]
         joined = group_sums(overlaps.group, overlaps.size * (overlaps.size - 1) * is_joined, groups.n_groups)
         seen = group_sums(overlaps.group, overlaps.size * (overlaps.own_size - 1), groups.n_groups)
         size_power = KNOWN_TILE_SIZE_POWER if groups.are_tiles else TILE_SIZE_POWER
         weight = ((joined + 1) / (seen + 1)) ** 2 / np.maximum(groups.size, 1) ** size_power
     else:
-        weight = reproducibility + BASE_SHARE * usual
+        weight = reproducibility + BASE_SHARE * usual if do_recur else np.ones(groups.n_groups)
     has_structure = bool(nestedness.mean() >= MIN_NESTEDNESS or z_score >= MIN_Z_SCORE)
     return Weights(member, weight * of_member, are_tiles, has_structure)
 
@@ -157,3 +161,22 @@ def _reproducibility(overlaps: Overlaps, groups: Groups, importance: Floats) -> 
     importance = importance * (compared > 0)
     usual = float(safe_divide(matched, compared, 0.0) @ importance / importance.sum()) if importance.any() else 1.0
     return np.where(compared > 0, safe_divide(matched, compared, 0.0), usual), usual
+
+
+def _split_share(overlaps: Overlaps, groups: Groups) -> float:
+    """Return the share of the pairs that two members join, beyond chance, outside each group's best match.
+
+    A peer that tiles the data cuts a group into a few large parts, where noise would scatter it over all groups.
+    """
+    matches = contingency(overlaps.group, groups.member[overlaps.peer_group], overlaps.size)
+    members = contingency(groups.member[overlaps.group], groups.member[overlaps.peer_group], overlaps.size)
+    joined_by_peer = group_sums(members.pair, overlaps.size * (overlaps.peer_size - 1))
+    chance = safe_divide(joined_by_peer, members.weight * (members.weight - 1), 0.0)[members.pair]
+    best = group_argmax(matches.pair, overlaps.size, len(matches.weight))
+    joined = group_sums(matches.pair, overlaps.size * (overlaps.size - 1))
+    in_best, rest = overlaps.size[best] * (overlaps.size[best] - 1), matches.weight - overlaps.size[best]
+    per_item = (
+        groups.is_real[matches.first] / matches.weight
+    )  # so that a large group counts by its items, not its pairs
+    excess = joined - in_best - rest * (rest - 1) * chance[best]
+    return float(excess @ per_item) / max(float(joined @ per_item), 1e-300)
