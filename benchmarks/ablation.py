@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import consensus_dask as cd
 from consensus_dask.ensemble.methods import cuts, profile, weights
-from consensus_dask.features import consensus, resampling
+from consensus_dask.features import consensus, recurring, resampling
 from consensus_dask.features.families import graph, valleys
 
 LABEL_PARTS = {
@@ -35,7 +35,7 @@ FEATURE_PARTS = {
     "choosing by the normalised cut": patch.object(graph.Graph, "normalised_cut", lambda *_: 0.0),
     "weights for tiles": patch.object(consensus, "MORE_GROUPS_THAN_K", np.inf),
     "valleys between the first groups": patch.object(valleys, "LOCAL_DISCOUNT", np.inf),
-    "communities that stay apart": patch.object(resampling, "NEIGHBOURS_IN_A_PLANE", np.inf),
+    "communities that recur": patch.object(recurring, "NEIGHBOURS_IN_A_PLANE", np.inf),
 }
 
 

@@ -21,6 +21,7 @@ from consensus_dask.features.consensus import BuiltInEnsemble
 from consensus_dask.features.families.mixture import quadratic_forms
 from consensus_dask.features.labelling import label_rows
 from consensus_dask.features.members import make_kmeans_members, make_resampled_members
+from consensus_dask.features.model import names_of_columns
 from consensus_dask.features.pivot_kmeans import fit_kmeans_from_pivots, fit_mixture_from_pivots, reference_partition
 from consensus_dask.features.projection import Features, Projection, scale_rows, to_dense
 from consensus_dask.features.threads import one_thread
@@ -39,7 +40,7 @@ class ConsensusClustering(SampledEnsemble):
     Parameters
     ----------
     n_clusters : int, optional
-        The number of clusters. By default it is found, and is 1 if the rows show no more structure than noise.
+        The number of clusters. By default it is found; with the built-in members, it is 1 for mere noise.
     members : scikit-learn clusterer or list of them, optional
         The clusterers that make the members, taking turns. Each fit gets a seed of its own, and one whose own number of
         clusters is at its default gets `n_clusters`. By default the members come from centroids, a neighbour graph,
@@ -112,7 +113,7 @@ class ConsensusClustering(SampledEnsemble):
         """Cluster the rows of `X`, dense or sparse and of shape (n_samples, n_features). `y` is ignored."""
         self._validate_parameters()
         features = self._validate_features(X, reset=True)
-        sample, random = self._draw_sample(features, self.metric, allow_pca=True)
+        sample, random = self._draw_sample(features, names_of_columns(X), self.metric, allow_pca=True)
         if self.members is None:
             seed = int(random.integers(2**31))
             ensemble = BuiltInEnsemble(sample.points, self.n_members, self.row_fraction, seed, side_by_side, _as_rows)
@@ -252,7 +253,7 @@ class PivotKMeans(SampledEnsemble):
         features = self._validate_features(X, reset=True)
         k = checked_count("n_clusters", self.n_clusters)
 
-        sample, random = self._draw_sample(features, "euclidean", allow_pca=is_sparse(features))
+        sample, random = self._draw_sample(features, names_of_columns(X), "euclidean", allow_pca=is_sparse(features))
         n_members = checked_count("n_members", self.n_members)
         self.members_, inertias = make_kmeans_members(sample.points, k, n_members, random, side_by_side)
         reference = reference_partition(sample.points, k, self.reference, self.members_, inertias)

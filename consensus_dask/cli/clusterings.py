@@ -164,9 +164,15 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
 @click.argument("features")
 @click.argument("dest")
 @column_options
+@click.option(
+    "--features-in",
+    "lying",
+    type=click.Choice(["columns", "rows"]),
+    help="[default: as for cluster; for AnnData, columns]",
+)
 @click.option("--overwrite", is_flag=True, help="Replace DEST, or the columns that were added to it before.")
 @where_it_runs
-def predict(out: str, features: str, dest: str, **given: Any) -> None:
+def predict(out: str, features: str, dest: str, lying: str | None, **given: Any) -> None:
     """Label new rows by what `cluster` stored, and flag those that are unlike any that it clustered.
 
     FEATURES is read as the store's input was, and its columns are matched by name. DEST is a .csv or .parquet file; or
@@ -177,7 +183,7 @@ def predict(out: str, features: str, dest: str, **given: Any) -> None:
     from consensus_dask.workflows.predict import predict_file
 
     source = _table_source(features, given, has_features=True)
-    table = predict_file(store_at(out), source, absolute(dest), given["overwrite"], given["worker_options"])
+    table = predict_file(store_at(out), source, lying, absolute(dest), given["overwrite"], given["worker_options"])
     display.predicted(table, dest)
 
 

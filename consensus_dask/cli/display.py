@@ -258,7 +258,11 @@ def clustering(clustered: Clustered, out: str, seconds: float) -> None:
         if len(table):
             table = table.rename_axis(index=None, columns=title)
             say("\n" + table.to_string(float_format="{:.3f}".format, na_rep="-", max_rows=LISTED_EXPERTS, min_rows=20))
-    if consensus.evidence is not None and len(leading := consensus.by_k["score"].nlargest(3)) > 1:
+    if (
+        consensus.has_structure
+        and consensus.evidence is not None
+        and len(leading := consensus.by_k["score"].nlargest(3)) > 1
+    ):
         say("\nThe best scores for k: " + ", ".join(f"{k} ({score:.3f})" for k, score in leading.items()) + ".")
     say("\n".join(["", f"Mean confidence: {consensus.confidence.mean():.3f}.", *consensus.remarks()]))
 

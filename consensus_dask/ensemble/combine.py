@@ -30,8 +30,9 @@ def combine_rows(rows: Rows, options: CombineOptions) -> Consensus:
         consensus = replace(consensus, recut=partial(_at_k, rows, replace(options, method=method)))
     if (hierarchy := partition.hierarchy) is None or consensus.sample is None:
         return consensus
+    has_structure = hierarchy.weights.has_structure and (k > 1 or options.k is not None)
     find_evidence = partial(hierarchy.evidence, k, consensus.sample.groups)
-    return replace(consensus, find_evidence=find_evidence, has_structure=hierarchy.weights.has_structure)
+    return replace(consensus, find_evidence=find_evidence, has_structure=has_structure)
 
 
 def _at_k(rows: Rows, options: CombineOptions, k: int) -> Consensus:

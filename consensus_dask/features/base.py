@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 type FeaturesLike = ArrayLike | pd.DataFrame | sparse.sparray | sparse.spmatrix
 """Features as a caller may give them, of shape (n_samples, n_features)."""
 type Seed = int | np.random.RandomState | None
+MAX_VALUE = 1e100  # Sums of the squares of larger ones could overflow.
 
 
 class SampledEnsemble(ClusterMixin, BaseEstimator):  # type: ignore[misc]
@@ -73,12 +74,16 @@ class SampledEnsemble(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         for name in whole.columns[find_id_columns(whole, features=True)].tolist():
             raise InputError(f"the column {name!r} looks like ids, not a feature: drop it, or make it the index")
         features: Features = validate_data(self, X, accept_sparse="csr", dtype=[np.float64, np.float32], reset=reset)
+        if max(features.max(), -features.min()) > MAX_VALUE:
+            raise InputError(f"some features are beyond ±{MAX_VALUE:g}, which may stand for missing values: mend them")
         if isinstance(features, np.ndarray) or features.indices.dtype == np.int32:
             return features
         narrow = sparse.safely_cast_index_arrays(features, np.int32)  # scikit-learn's k-means takes no others
         return sparse.csr_array((features.data, *narrow), features.shape)
 
-    def _draw_sample(self, features: Features, metric: str, allow_pca: bool) -> tuple[Sample, np.random.Generator]:
+    def _draw_sample(
+        self, features: Features, names: list[str] | None, metric: str, allow_pca: bool
+    ) -> tuple[Sample, np.random.Generator]:
         """Choose the random rows that the ensemble is fitted on, and store their indices as `sample_indices_`.
 
         Return those rows as points, which with `allow_pca` are reduced by PCA if they are wide; and the random
@@ -94,8 +99,7 @@ class SampledEnsemble(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         projection = fit_projection(rows := features[self.sample_indices_], metric, allow_pca, random)
         with one_thread():
             points, residuals = projection.with_residuals(rows)
-            names = as_text(getattr(self, "feature_names_in_", None))
-            return Sample(projection, points, residuals, NeighbourIndex.build(points).centres, names), random
+            return Sample(projection, points, residuals, NeighbourIndex.build(points).centres, as_text(names)), random
 
     def _keep(self, consensus: Consensus, sample: Sample, **rule: Array) -> None:
         """Set `consensus_`, and the model that labels other rows by it or by a `rule` that `FittedModel` knows."""

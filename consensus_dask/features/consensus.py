@@ -14,7 +14,9 @@ from consensus_dask.ensemble.methods.cuts import ALL_K_UP_TO, ambiguity
 from consensus_dask.ensemble.methods.trees import average_linkage
 from consensus_dask.ensemble.table.rows import BlockMap, Rows
 from consensus_dask.errors import InputError
+from consensus_dask.features.copies import Distinct, with_copies, without_copies
 from consensus_dask.features.families.valleys import ValleyTree
+from consensus_dask.features.recurring import cut_trees
 from consensus_dask.features.resampling import (
     MEMBERS_PER_ROUND,
     Resampler,
@@ -29,6 +31,8 @@ from consensus_dask.features.threads import run_tasks
 from consensus_dask.options import CombineOptions
 
 MORE_GROUPS_THAN_K = 1.1  # times k; a few members find one more by chance
+MIN_SCORE = 0.45  # Members that divide one Gaussian reach up to 0.35, and those of real clusters over 0.5.
+MIN_TREES = 2 * MEMBERS_PER_ROUND  # since the test for structure compares rounds with each other
 MIN_K_SHOWN = 10
 
 
@@ -54,35 +58,53 @@ class BuiltInEnsemble:
     def _cut(self, k: int) -> Consensus:
         return self.fit(k)[1]
 
-    def _run_rounds[Member](self, make: Callable[[Round], list[Member]], k: int | None) -> list[Member]:
-        """Return the members that `make` gives in as many rounds as are needed."""
-        n_members = self.n_members or default_n_members(len(self.points), k)
+    def _n_members(self, k: int | None) -> int:
+        return self.n_members or default_n_members(len(self.points), k)
+
+    def _run_rounds[Member](self, make: Callable[[Round], list[Member]], n_members: int) -> list[Member]:
+        """Return so many of the members that `make` gives for each round."""
         rounds = plan_rounds(n_members, np.random.default_rng(self.seed))
         return [member for members in run_tasks(self.parallel_map, make, rounds) for member in members][:n_members]
 
     @cached_property
+    def _all_rows(self) -> Distinct:
+        return with_copies(self.points)
+
+    @cached_property
     def _resampler(self) -> Resampler:
-        return Resampler.of(self.points, self.row_fraction, self.parallel_map)
+        return Resampler.of(self._all_rows, self.row_fraction, self.parallel_map)
+
+    @cached_property
+    def _resampler_without_copies(self) -> Resampler:
+        rows = without_copies(self._all_rows, np.random.default_rng(self.seed))
+        return self._resampler if rows is self._all_rows else Resampler.of(rows, self.row_fraction, self.parallel_map)
 
     def _with_k(self, k: int) -> tuple[Array, Consensus]:
         """Return the members that are made for `k` clusters, and their consensus."""
-        if k > (n_distinct := len(np.unique(self._resampler.first_equal))):
+        if k > (n_distinct := len(np.unique(self._all_rows.position))):
             raise InputError(f"k is {k}, but there are only {n_distinct:,} distinct rows")
-        members = self._run_rounds(partial(members_with_k, self._resampler, k), k)
-        # Where there are more natural groups than k, weighing them as tiles keeps small islands from using up clusters.
+        members = self._run_rounds(partial(members_with_k, self._resampler, k), self._n_members(k))
+        # Where the members by density find more groups than k, small islands could use up the clusters. Weighing groups
+        # as tiles, which `ensemble/methods/weights.py` explains, favours clusters of like size instead.
         n_natural = [labels.max() + 1 for labels in members[MEMBERS_PER_ROUND - 1 :: MEMBERS_PER_ROUND]]
         return self._combine(members, k, are_tiles=bool(sum(n_natural) > MORE_GROUPS_THAN_K * k * len(n_natural)))
 
     @cached_property
     def _without_k(self) -> tuple[Array, Consensus]:
         """The members that each choose their own number of clusters, and their consensus."""
-        valley = clearest_valley(self._trees)
-        has_structure = valley > MIN_VALLEY and valley > self._null_valley  # The first test may save the second.
-        members = [tree.cut(max(tree.n_clusters, 2) if has_structure else tree.n_clusters) for tree in self._trees]
-        table, consensus = self._combine(members, None if has_structure else 1, are_tiles=False)
-        return table, replace(consensus, has_structure=has_structure and len(consensus.clusters) > 1)
+        clearest_k, valley = clearest_valley(self._trees)
+        trees = self._trees[: self._n_members(None)]
+        if valley <= MIN_VALLEY or valley <= self._null_valley:  # The first test may save the second.
+            table, consensus = self._combine([tree.cut(tree.n_clusters) for tree in trees], 1)
+            return table, replace(consensus, has_structure=False)
+        members = cut_trees(self._trees, lambda members: self._combine(members, None)[1].labels)
+        table, consensus = self._combine(members[: len(trees)], None)
+        if consensus.by_k["score"].max() < MIN_SCORE or len(consensus.clusters) == 1:
+            # The members divide most rows at random, as when there is one cluster and a few far rows.
+            return self._combine([tree.cut(clearest_k) for tree in trees], None)
+        return table, consensus
 
-    def _combine(self, members: list[Array], k: int | None, are_tiles: bool) -> tuple[Array, Consensus]:
+    def _combine(self, members: list[Array], k: int | None, are_tiles: bool = False) -> tuple[Array, Consensus]:
         """Return the table of the members, with NaN for no label, and its consensus."""
         table = np.column_stack(members).astype(np.float64)
         table[table < 0] = np.nan
@@ -92,11 +114,13 @@ class BuiltInEnsemble:
 
     @cached_property
     def _trees(self) -> list[ValleyTree]:
-        return self._run_rounds(partial(valley_trees, self._resampler), None)
+        return self._run_rounds(
+            partial(valley_trees, self._resampler_without_copies), max(self._n_members(None), MIN_TREES)
+        )
 
     @cached_property
     def _null_valley(self) -> float:
-        return null_valley(self._resampler, len(self._trees), self.parallel_map)
+        return null_valley(self._resampler_without_copies, len(self._trees), self.parallel_map)
 
     def _evidence(self, result: Consensus) -> EvidenceForK:
         """Return the evidence for k, which is the same whether or not the `result` was made for a given k.

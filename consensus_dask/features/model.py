@@ -17,8 +17,8 @@ from consensus_dask.features.nearest import NeighbourIndex, squared_distances
 from consensus_dask.features.projection import Features, Projection
 from consensus_dask.features.threads import one_thread
 
-# A row is unfamiliar if its nearest fitted row is further than this quantile of the fitted rows' own such distances,
-# and then as much again as that lies above their median. So few ordinary rows pass it, in few dimensions or in many.
+# A row is unfamiliar if its distance from the nearest fitted row, in units of the median such distance in that row's
+# cluster, is above this quantile of the fitted rows' own. A higher one flags fewer ordinary rows, and fewer new kinds.
 FAMILIAR_QUANTILE = 0.99
 
 
@@ -86,14 +86,18 @@ class FittedModel:
 
     @cached_property
     def _familiar_within(self) -> Floats:
-        """For each fitted row, the distance up to which a row is like it: that of its cluster, or of all if greater."""
-        if len(self.points) < 2:
-            return np.zeros(len(self.points))
-        distances = pd.Series(self._distances(self.points, self.residuals, self._index.nearest_other()))
-        by_cluster = distances.groupby(self.labels)
-        own = 2 * by_cluster.transform("quantile", FAMILIAR_QUANTILE) - by_cluster.transform("median")
-        limits = own.clip(lower=2 * distances.quantile(FAMILIAR_QUANTILE) - distances.median()).to_numpy()
-        return np.asarray(limits + 1e-6 * np.abs(self.points).max())  # A fitted row is its own equal only to rounding.
+        """For each fitted row, the distance up to which another row is like it."""
+        rounding = 1e-6 * np.linalg.norm(self.points, axis=1)  # A fitted row is its own equal only up to that.
+        _, rows = np.unique(self.points, axis=0, return_index=True)  # Copies would have the distance 0.
+        if len(rows) < 2:
+            return np.asarray(rounding)
+        nearest = rows[NeighbourIndex.with_centres(self.points[rows], self.regions).nearest_other()]
+        distances = pd.Series(self._distances(self.points[rows], self.residuals[rows], nearest))
+        usual = distances.groupby(self.labels[rows]).median().reindex(self.labels).fillna(distances.median()).to_numpy()
+        ratio = np.quantile(distances / usual[nearest], FAMILIAR_QUANTILE)
+        if self.axes is not None:  # Principal axes flatter the rows that they were fitted to, so allow as much again.
+            ratio += max(ratio - 1, 0)
+        return np.asarray(ratio * usual + rounding)
 
     def _distances(self, points: Floats, residuals: Floats, nearest: Ints) -> Floats:
         """Return the distances to some fitted rows, as if the parts outside the projection were at right angles."""
@@ -135,9 +139,10 @@ class FittedModel:
         wanted = pd.Index(own.tolist())
         if missing := wanted.difference(given, sort=False).tolist():
             raise InputError(f"it lacks features that were clustered: {listed(missing)}")
-        if wanted.has_duplicates or given[given.isin(wanted)].has_duplicates:
+        is_wanted = given.isin(wanted)
+        if wanted.has_duplicates or given[is_wanted].has_duplicates:
             raise InputError("some features have the same name, so give all in the order in which they were clustered")
-        return np.flatnonzero(given.isin(wanted))[given[given.isin(wanted)].get_indexer(wanted)]
+        return np.flatnonzero(is_wanted)[given[is_wanted].get_indexer(wanted)]
 
     def predict(self, X: Any) -> pd.DataFrame:
         """Return the table of `Consensus.predict` for a frame or an array in memory."""
@@ -165,11 +170,23 @@ class Sample(NamedTuple):
 
 def with_model(consensus: Consensus, sample: Sample, **rule: Array) -> Consensus:
     """Return the consensus of a `sample`, able to label new rows, as will be those that are cut from it."""
-    parts: dict[str, Any] = sample._asdict() | sample.projection._asdict() | rule
-    del parts["projection"]
-    parts |= {name: getattr(consensus, name) for name in ("labels", "confidence", "second_best", "margin")}
+    projection, points, residuals, regions, names = sample
+    model = FittedModel(
+        projection.metric,
+        projection.mean,
+        points,
+        residuals,
+        regions,
+        consensus.labels,
+        consensus.confidence,
+        np.asarray(consensus.second_best),
+        np.asarray(consensus.margin),
+        axes=projection.axes,
+        feature_names=names,
+        **rule,
+    )
     recut = consensus.recut and partial(_recut_with_model, consensus.recut, sample)
-    return replace(consensus, find_model=FittedModel(**parts).itself, recut=recut)
+    return replace(consensus, find_model=model.itself, recut=recut)
 
 
 def _recut_with_model(recut: Callable[[int], Consensus], sample: Sample, k: int) -> Consensus:
@@ -192,10 +209,11 @@ def predictions(scores: Sequence[Array], ids: pd.Index[Any] | None) -> pd.DataFr
 
 
 def names_of_columns(values: object) -> list[str] | None:
-    """Return the headings of a frame, or None if there are none."""
-    if isinstance(values, pd.DataFrame) and values.columns.dtype.kind not in "iu":
-        return list(map(str, values.columns))
-    return None
+    """Return the headings of a frame, or None if they merely count its columns, from 0 or from after the ids."""
+    if not isinstance(values, pd.DataFrame):
+        return None
+    names: list[object] = list(values.columns)
+    return None if any(names == list(range(at, at + len(names))) for at in (0, 1)) else list(map(str, names))
 
 
 def as_text(words: Sequence[object] | None) -> Array | None:

@@ -4,9 +4,7 @@ With k, the families each cut the points into k groups, and the two with the low
 graph become members. So centroids, which would outvote the others on rings, count only where they are right. The third
 member has as many groups as the density shows, if those are more than k.
 
-Without k, communities, k-means and a mixture each cut the points into many small groups, which `valleys.py` joins. In
-many dimensions valleys are shallow, so there the communities stay apart. Those that recur from round to round then
-count in the consensus, and those that merely divide one cluster do not.
+Without k, communities, k-means and a mixture each cut the points into many small groups, which `valleys.py` joins.
 """
 
 from functools import partial
@@ -17,6 +15,8 @@ from sklearn.neighbors import NearestNeighbors
 
 from consensus_dask.core.types import Array, Ints
 from consensus_dask.ensemble.table.rows import BlockMap
+from consensus_dask.errors import InputError
+from consensus_dask.features.copies import Distinct
 from consensus_dask.features.families.communities import find_communities, merge_communities
 from consensus_dask.features.families.graph import Graph, Neighbours
 from consensus_dask.features.families.kmeans import kmeans_labels
@@ -30,8 +30,11 @@ MEMBERS_PER_ROUND = 3
 # follow thin shapes, and more keep small islands attached.
 NEIGHBOUR_LIMITS = 10, 40
 MAX_TREE_DIMENSIONS = 8  # above which a k-d tree is slower than comparing all pairs
-NEIGHBOURS_IN_A_PLANE = 5  # Groups that have more on average fill more than two dimensions.
+MAX_REACH = 1e7  # of the furthest point, against most; beside it, their distances would be lost to rounding
 QUERIES_PER_TASK = 2_500
+# These set the resolution of the patches. Finer ones follow the shapes better, in a time that grows with their cube.
+POINTS_PER_RESOLUTION, MIN_RESOLUTION, MAX_FIRST_RESOLUTION = 150, 8, 80
+MAX_JOINED_GROUPS = 300  # with k given; more take a time that grows with their square
 
 
 class Round(NamedTuple):
@@ -50,22 +53,26 @@ class Draw(NamedTuple):
     random: np.random.Generator
 
     def extend(self, labels: Ints) -> Array:
-        """Return a label for every point, from those of the drawn ones. It is -1 if no neighbour was drawn."""
+        """Return a label for every row, from those of the drawn ones. It is -1 if no neighbour was drawn."""
         return np.append(labels, -1).astype(np.int32)[self.stand_in]
 
 
 class Resampler(NamedTuple):
-    """The `points` on their principal axes, their `neighbours`, and the `first_equal` of each, which may be itself."""
+    """The `points` on their principal axes, their `neighbours`, and the `position` among them of each row."""
 
     points: Array
     neighbours: Neighbours
-    first_equal: Ints
+    position: Ints
     row_fraction: float
 
     @classmethod
-    def of(cls, points: Array, row_fraction: float, parallel_map: BlockMap) -> Resampler:
-        """Find the neighbours of some centred points, once for all rounds."""
-        _, first, distinct = np.unique(points, axis=0, return_index=True, return_inverse=True)
+    def of(cls, given: Distinct, row_fraction: float, parallel_map: BlockMap) -> Resampler:
+        """Find the neighbours of some points, once for all rounds."""
+        points = given.points - given.points.mean(axis=0)
+        reach = np.abs(points - np.median(points, axis=0)).max(axis=1)
+        if reach.max() > MAX_REACH * (np.quantile(reach, 0.95) or np.inf):
+            raise InputError("a few rows lie ten million times further out than the rest: mend any codes such as 1e9")
+        points /= np.abs(points).max() or 1.0  # so that their squares fit into float32
         with one_thread():
             points = points @ np.linalg.svd(np.linalg.qr(points, "r"), full_matrices=False)[2].T
         n_listed = min(round(_most_neighbours(len(points)) / row_fraction), 5 * NEIGHBOUR_LIMITS[1]) + 1
@@ -73,7 +80,7 @@ class Resampler(NamedTuple):
         search = NearestNeighbors(n_neighbors=min(n_listed, len(points)), algorithm=algorithm).fit(points)
         blocks = np.array_split(np.arange(len(points)), 1 + len(points) // QUERIES_PER_TASK)
         found = run_tasks(parallel_map, partial(_find_neighbours, search, points), blocks)
-        return cls(points, Neighbours(*map(np.concatenate, zip(*found, strict=True))), first[distinct], row_fraction)
+        return cls(points, Neighbours(*map(np.concatenate, zip(*found, strict=True))), given.position, row_fraction)
 
     def draw(self, round_: Round, at_least: int = 2) -> Draw:
         """Draw a round's points, and link them."""
@@ -81,7 +88,7 @@ class Resampler(NamedTuple):
         is_drawn = random.permutation(n_points) < max(round(self.row_fraction * n_points), at_least)
         n_neighbours = max(round(_most_neighbours(n_points) * 2 ** (round_.scale - 1)), 3)
         graph = self.neighbours.graph_among(is_drawn, n_neighbours)
-        return Draw(self.points[is_drawn], graph, self.neighbours.nearest_drawn(is_drawn)[self.first_equal], random)
+        return Draw(self.points[is_drawn], graph, self.neighbours.nearest_drawn(is_drawn)[self.position], random)
 
 
 def _most_neighbours(n_points: int) -> float:
@@ -99,6 +106,7 @@ def _find_neighbours(search: NearestNeighbors, points: Array, queries: Ints) -> 
 
 def default_n_members(n_points: int, k: int | None) -> int:
     """Return how many members make a steady result. Those of a small cohort differ more, as do those that choose k."""
+    # Without k, two seeds agree at an ARI of about 0.9 with so many, and each doubling adds about 0.03.
     n_rounds = np.clip(1_200 / n_points**0.5, 6, 120) if k is None else np.clip(2_000 / n_points, 6, 50)
     return MEMBERS_PER_ROUND * int(n_rounds)
 
@@ -111,10 +119,13 @@ def plan_rounds(n_members: int, random: np.random.Generator) -> list[Round]:
 
 
 def members_with_k(resampler: Resampler, k: int, round_: Round) -> list[Array]:
-    """Return a round's members for a given number of clusters: a label for each point, or -1 if it has none."""
+    """Return a round's members for a given number of clusters: the two with k groups, and then that by density."""
     with one_thread():
         points, graph, _, random = drawn = resampler.draw(round_, at_least=2 * k)
-        patches = find_communities(graph, max(len(points) / 150, 2 * k, 8), random, at_least=min(3 * k, len(points)))
+        # Spectral clustering works on small patches, and the communities are unions of those. About two for each
+        # cluster leave room to join them well; a resolution of k / 4 usually gives that many at the first try.
+        resolution = max(len(points) / POINTS_PER_RESOLUTION, min(2 * k, MAX_FIRST_RESOLUTION), MIN_RESOLUTION)
+        patches = find_communities(graph, resolution, random, at_least=min(3 * k, len(points)))
         enough = min(2 * k, int(patches.max()) + 1, max(len(points) // 3, k))
         communities = find_communities(graph.coarsen(patches), max(k / 4, 1), random, enough)[patches]
         spectral = spectral_labels(graph, patches, k)
@@ -125,8 +136,11 @@ def members_with_k(resampler: Resampler, k: int, round_: Round) -> list[Array]:
             spectral,
         ]
         candidates.sort(key=lambda labels: (-labels.max(), round(graph.normalised_cut(labels), 9)))
-        tree = join_at_valleys(points, graph, communities)
-        return [drawn.extend(labels) for labels in (*candidates[:2], tree.cut(max(tree.n_clusters, k)))]
+        by_density = communities
+        if communities.max() < MAX_JOINED_GROUPS:
+            tree = join_at_valleys(points, graph, communities)
+            by_density = tree.cut(max(tree.n_clusters, k))
+        return [drawn.extend(labels) for labels in (*candidates[:2], by_density)]
 
 
 def valley_trees(resampler: Resampler, round_: Round) -> list[ValleyTree]:
@@ -137,6 +151,4 @@ def valley_trees(resampler: Resampler, round_: Round) -> list[ValleyTree]:
         by_centroids = kmeans_labels(points, int(communities.max()) + 1, random)
         starts = communities, by_centroids, mixture_labels(points, communities)
         trees = [join_at_valleys(points, graph, labels) for labels in starts]
-        if trees[0].n_neighbours > NEIGHBOURS_IN_A_PLANE:
-            trees[0] = trees[0]._replace(n_clusters=int(communities.max()) + 1)
         return [tree._replace(labels=drawn.extend(tree.labels)) for tree in trees]

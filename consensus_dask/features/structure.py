@@ -8,11 +8,13 @@ features, as in Liu, Hayes, Nobel and Marron, "Statistical significance of clust
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
 from consensus_dask.core.types import Floats, Ints
 from consensus_dask.ensemble.table.rows import BlockMap
+from consensus_dask.features.copies import with_copies
 from consensus_dask.features.families.valleys import ValleyTree
 from consensus_dask.features.resampling import (
     MEMBERS_PER_ROUND,
@@ -38,10 +40,10 @@ def valley_at(trees: Sequence[ValleyTree], k: int) -> float:
         return np.nan
     cuts = [tree.cut(k) for tree in trees[:MAX_COMPARISONS]]
     others = np.roll(np.arange(len(cuts)), MEMBERS_PER_ROUND + 1)  # of another round and another family
-    return float(depth * max(np.mean([_adjusted_rand_index(cuts[a], cuts[b]) for a, b in enumerate(others)]), 0))
+    return float(depth * max(np.mean([adjusted_rand_index(cuts[a], cuts[b]) for a, b in enumerate(others)]), 0))
 
 
-def _adjusted_rand_index(first: Ints, second: Ints) -> float:
+def adjusted_rand_index(first: Ints, second: Ints) -> float:
     """Return that of two labellings. scikit-learn's checks of its input would take longer than the whole null."""
     first, second = first + 1, second + 1
     both, in_first, in_second = (
@@ -52,15 +54,18 @@ def _adjusted_rand_index(first: Ints, second: Ints) -> float:
     return (both - by_chance) / room if room else 1.0
 
 
-def clearest_valley(trees: Sequence[ValleyTree]) -> float:
-    """Return the highest valley(k), at least 0, for a few clusters or for the members' median number."""
+def clearest_valley(trees: Sequence[ValleyTree]) -> tuple[int, float]:
+    """Return the k with the highest valley(k), and that: among a few clusters and the members' median number."""
     usual_k = int(np.median([np.count_nonzero(tree.depths > 0) - 1 for tree in trees]))
-    return float(np.nanmax([0, *(valley_at(trees, k) for k in {*FEW_CLUSTERS, usual_k} if k <= usual_k)]))
+    valleys = {1: 0.0} | {k: valley_at(trees, k) for k in (*FEW_CLUSTERS, usual_k) if 1 < k <= usual_k}
+    return max(valleys.items(), key=itemgetter(1))
 
 
 def null_valley(resampler: Resampler, n_members: int, parallel_map: BlockMap) -> float:
     """Return the `clearest_valley` that noise with the covariance of these points seldom passes."""
-    n_points, spreads = min(len(resampler.points), MAX_NULL_POINTS), resampler.points.std(axis=0)
+    # The points lie on their principal axes, so these spreads are their covariance, but for the pull of a few outliers.
+    points, n_points = resampler.points, min(len(resampler.points), MAX_NULL_POINTS)
+    spreads = points.clip(*np.quantile(points, [0.01, 0.99], axis=0, method="nearest")).std(axis=0)
     of_noise = partial(
         _clearest_in_noise,
         n_points,
@@ -76,9 +81,9 @@ def _clearest_in_noise(n_points: int, spreads: Floats, row_fraction: float, n_me
     """Return the `clearest_valley` of a Gaussian sample with these standard deviations along its axes."""
     random = np.random.default_rng(seed)
     points = random.normal(size=(n_points, len(spreads))) * spreads
-    resampler = Resampler.of(points - points.mean(axis=0), row_fraction, _in_turn)
+    resampler = Resampler.of(with_copies(points), row_fraction, _in_turn)
     rounds = plan_rounds(n_members, random)
-    return clearest_valley([tree for round_ in rounds for tree in valley_trees(resampler, round_)])
+    return clearest_valley([tree for round_ in rounds for tree in valley_trees(resampler, round_)])[1]
 
 
 def _in_turn[Result](function: Callable[..., Result], *inputs: Sequence[object]) -> list[Result]:

@@ -23,11 +23,17 @@ from consensus_dask.workflows.cluster import by_item
 from consensus_dask.workflows.clustering import TableFiles, workers_for_table
 from consensus_dask.workflows.outputs import check_targets
 
+ANNDATA_SUFFIXES = {".h5ad", ".zarr"}
 log = logging.getLogger(__name__)
 
 
 def predict_file(
-    store: Store, source: TableSource, dest: str, overwrite: bool, worker_options: WorkerOptions | None
+    store: Store,
+    source: TableSource,
+    features_in: str | None,
+    dest: str,
+    overwrite: bool,
+    worker_options: WorkerOptions | None,
 ) -> pd.DataFrame:
     """Label the rows of `source`, write the table to `dest` or add it to that file's `obs`, and return it."""
     if not isinstance(header := store.header(), ClusteringHeader):
@@ -41,7 +47,7 @@ def predict_file(
         raise InputError(f"{dest} must be a .csv, .parquet or .h5ad file")
     with files.blaming(store.url):
         model = model_of(load_consensus(store))
-    table = _label_table(model, _read_like(header, source), worker_options)
+    table = _label_table(model, _with_stored_choices(header, source, features_in), worker_options)
     if suffix != ".h5ad":
         files.write(dest, encode_table(table.rename_axis(str(table.index.name or "item")), suffix))
     elif isinstance(table.index, pd.RangeIndex):
@@ -51,11 +57,17 @@ def predict_file(
     return table
 
 
-def _read_like(header: ClusteringHeader, source: TableSource) -> TableSource:
-    """Return a source that is turned as the store's input was, and in the same format picks the same array."""
+def _with_stored_choices(header: ClusteringHeader, source: TableSource, features_in: str | None) -> TableSource:
+    """Fill in what the user left open from how the store's input was read: which array, and which way round."""
     fitted = TableFiles.source_of(header)
-    is_same_format = suffix_of(source.source) == suffix_of(fitted.source)
-    return replace(source, key=source.key or fitted.key * is_same_format, features_in=fitted.features_in)
+    suffixes = {suffix_of(each.source) for each in (source, fitted)}
+    has_same_keys = len(suffixes) == 1 or suffixes <= ANNDATA_SUFFIXES
+    is_turned_alike = len(suffixes) == 1 or suffix_of(source.source) not in ANNDATA_SUFFIXES
+    return replace(
+        source,
+        key=source.key or (fitted.key if has_same_keys else ()),
+        features_in=features_in or (fitted.features_in if is_turned_alike else "columns"),
+    )
 
 
 def _label_table(model: FittedModel, source: TableSource, worker_options: WorkerOptions | None) -> pd.DataFrame:

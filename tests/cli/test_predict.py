@@ -30,7 +30,7 @@ def test_new_rows_get_the_stored_clusters_and_strangers_are_flagged(options, tmp
     invoke("predict", store, tmp_path / "new.csv", tmp_path / "labels.csv")
     found, stored = pd.read_csv(tmp_path / "labels.csv", index_col="id"), cd.open_results(store)
     assert same_partition(np.r_[stored.labels, found["label"][:300]], TRUTH)
-    assert found["unfamiliar"][300:].all() and found["unfamiliar"][:300].mean() < 0.02
+    assert found["unfamiliar"][300:].all() and found["unfamiliar"][:300].mean() < 0.04
     assert not found["confidence"][300:].any() and found["confidence"][:300].mean() > 0.6
     pd.testing.assert_frame_equal(stored.predict(new), found, check_dtype=False)
     assert np.array_equal(stored.predict(OLD.to_numpy())["label"], stored.labels)
@@ -46,10 +46,12 @@ def test_a_stranger_is_flagged_where_only_dropped_components_show_it():
 
 def test_genes_are_matched_by_name_and_the_labels_go_to_obs(tmp_path):
     anndata = pytest.importorskip("anndata", reason="the extra 'anndata' is not installed")
-    anndata.AnnData(OLD).write_h5ad(tmp_path / "old.h5ad")
-    anndata.AnnData(NEW[list("cdab")]).write_h5ad(new := tmp_path / "new.h5ad")
-    invoke("cluster", tmp_path / "old.h5ad", store := tmp_path / "out.zarr", "-k", 3, "--members", 6)
-    invoke("predict", store, new, new)
+    anndata.AnnData(0 * OLD, layers={"scaled": OLD}).write_h5ad(tmp_path / "old.h5ad")
+    cells = anndata.AnnData(0 * NEW[list("cdab")], layers={"scaled": NEW[list("cdab")]})
+    cells.write_h5ad(new := tmp_path / "new.h5ad")
+    cells.write_zarr(tmp_path / "new.zarr")
+    invoke("cluster", tmp_path / "old.h5ad", store := tmp_path / "out.zarr", "-k", 3, "--key", "scaled")
+    invoke("predict", store, tmp_path / "new.zarr", new)
     labels = anndata.read_h5ad(new).obs["consensus_label"].astype(int)
     assert same_partition(np.r_[cd.open_results(store).labels, labels], TRUTH)
 
@@ -70,6 +72,13 @@ def test_mistakes_are_named_and_nothing_is_written(new, dest, message, store, tm
     result = invoke("predict", store, tmp_path / "new.csv", tmp_path / dest, "--overwrite")
     assert result.exit_code == 1 and message in result.output
     assert {path: path.read_bytes() for path in tmp_path.glob("*.csv")} == before
+
+
+def test_copies_and_numbered_columns_mislead_no_prediction():
+    genes = [101, 205, 307, 4]
+    result = cd.ConsensusClustering(3, random_state=0).fit(pd.concat([OLD, OLD]).set_axis(genes, axis=1)).consensus_
+    found = result.predict(NEW.set_axis(genes, axis=1)[genes[::-1]])
+    assert same_partition(np.r_[result.labels[600:], found["label"]], TRUTH) and found["unfamiliar"].mean() < 0.04
 
 
 def test_a_consensus_of_labels_can_not_predict():

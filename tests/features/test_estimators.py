@@ -126,6 +126,23 @@ def test_noise_is_one_cluster_with_a_remark(shape):
     assert not model.labels_.any() and "No structure was found" in model.consensus_.remarks()[0]
 
 
+def misleading_inputs():
+    """Yield features that tempt a method to split or to merge, each with its true labels."""
+    random, thirds, is_far = np.random.default_rng(0), np.arange(300) // 100, np.arange(1005) >= 1000
+    yield pytest.param(random.normal(size=(1005, 10)) + 5 * is_far[:, None], is_far, id="a few far rows")
+    yield pytest.param(random.normal(size=(100, 10)).repeat(3, axis=0), 0 * thirds, id="repeated noise")
+    yield pytest.param(random.poisson(1, (300, 4)), 0 * thirds, id="counts of noise")
+    yield pytest.param((100 * thirds + random.normal(size=300))[:, None], thirds, id="one dimension")
+    points = random.normal(size=(300, 3)) + 12 * np.eye(3)[thirds]
+    points[0, 0] = 9999
+    yield pytest.param(points, thirds, id="an outlier")
+
+
+@pytest.mark.parametrize(("points", "truth"), list(misleading_inputs()))
+def test_the_number_of_clusters_is_not_misled(points, truth):
+    assert same_partition(cd.ConsensusClustering(n_members=30, random_state=0).fit_predict(points)[1:], truth[1:])
+
+
 def test_equal_rows_share_a_cluster():
     points = np.repeat([[0, 0], [0, 1], [9, 9]], 60, axis=0)
     assert same_partition(cd.ConsensusClustering(3, random_state=0).fit_predict(points), points @ [1, 10])

@@ -12,18 +12,17 @@ from sklearn.datasets import make_blobs, make_circles
 from sklearn.metrics import adjusted_rand_score
 from sklearn.mixture import GaussianMixture
 
+from consensus_dask.features.copies import with_copies
 from consensus_dask.features.families.communities import find_communities
 from consensus_dask.features.families.mixture import mixture_labels
 from consensus_dask.features.families.spectral import spectral_labels
 from consensus_dask.features.families.valleys import join_at_valleys
 from consensus_dask.features.resampling import Resampler, Round
-from consensus_dask.features.structure import _adjusted_rand_index
+from consensus_dask.features.structure import adjusted_rand_index
 
 
 def resampler_of(points, row_fraction=1):
-    return Resampler.of(
-        points - points.mean(axis=0), row_fraction, lambda function, blocks: list(map(function, blocks))
-    )
+    return Resampler.of(with_copies(points), row_fraction, lambda function, blocks: list(map(function, blocks)))
 
 
 def drawn(points):
@@ -80,4 +79,4 @@ def test_valleys_part_rings_and_leave_each_whole():
 
 @given(st.lists(st.tuples(st.integers(-1, 3), st.integers(-1, 3)), min_size=1, max_size=30))
 def test_the_adjusted_rand_index_is_scikit_learns(pairs):
-    assert _adjusted_rand_index(*np.transpose(pairs)) == pytest.approx(adjusted_rand_score(*np.transpose(pairs)))
+    assert adjusted_rand_index(*np.transpose(pairs)) == pytest.approx(adjusted_rand_score(*np.transpose(pairs)))

@@ -15,7 +15,7 @@ from consensus_dask.ensemble.table.counts import CountTable
 from consensus_dask.ensemble.table.groups import Groups
 
 
-def merge_clusters(counts: CountTable, groups: Groups, member_weights: Floats, k: int) -> Ints:
+def merge_by_information(counts: CountTable, groups: Groups, member_weights: Floats, k: int) -> Ints:
     """Return the new cluster, out of `k`, of each cluster in a table of clusters × groups."""
     entries, n_clusters = sparse.coo_array(counts), counts.shape[0]
     is_real = groups.is_real[entries.col]
@@ -24,25 +24,27 @@ def merge_clusters(counts: CountTable, groups: Groups, member_weights: Floats, k
     by_member = group_sums(cluster * groups.n_members + member, count, n_clusters * groups.n_members)
     by_member, merged_into = by_member.reshape(n_clusters, -1), np.arange(n_clusters)
 
-    def losses(own: int) -> Floats:
-        """Return the information that is lost by merging the cluster `own` with each other."""
+    def loss_with(own: int) -> Floats:
+        """Return the information that is lost by merging the cluster `own` with each other, as they are by now."""
         now = merged_into[cluster]
         in_own = group_sums(group, count * (now == own), groups.n_groups)
         is_shared = in_own[group] > 0
         cell, keys = renumber(now[is_shared] * groups.n_groups + group[is_shared])
         other, shared = np.divmod(keys, groups.n_groups)
-        kept = _mixing(in_own[shared], group_sums(cell, count[is_shared])) * member_weights[groups.member[shared]]
-        lost = _mixing(by_member[own], by_member) @ member_weights - group_sums(other, kept, n_clusters)
+        in_common = _mixing(in_own[shared], group_sums(cell, count[is_shared])) * member_weights[groups.member[shared]]
+        information = _mixing(by_member[own], by_member) @ member_weights - group_sums(other, in_common, n_clusters)
         is_candidate = (merged_into == np.arange(n_clusters)) & (merged_into != own)
-        return np.where(is_candidate, lost.round(6), np.inf)  # Rounding leaves no tie to the order of the members.
+        return np.where(
+            is_candidate, information.round(6), np.inf
+        )  # Rounding leaves no tie to the order of the members.
 
-    loss = np.array(list(map(losses, range(n_clusters))))
+    loss = np.array(list(map(loss_with, range(n_clusters))))
     for _ in range(n_clusters - k):
         kept, absorbed = divmod(int(loss.argmin()), n_clusters)
         merged_into[merged_into == absorbed] = kept
         by_member[kept] += by_member[absorbed]
         loss[absorbed] = loss[:, absorbed] = np.inf
-        loss[kept] = loss[:, kept] = losses(kept)
+        loss[kept] = loss[:, kept] = loss_with(kept)
     return renumber(merged_into)[0]
 
 

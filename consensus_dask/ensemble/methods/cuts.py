@@ -22,7 +22,7 @@ from scipy.special import entr
 from consensus_dask.core.grouping import group_sums, safe_divide
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.ensemble.consensus import EvidenceForK
-from consensus_dask.ensemble.methods.bottleneck import merge_clusters
+from consensus_dask.ensemble.methods.bottleneck import merge_by_information
 from consensus_dask.ensemble.methods.latent_classes import Profiles
 from consensus_dask.ensemble.methods.trees import Tree, average_linkage
 from consensus_dask.ensemble.methods.weights import Weights, canonical_order, estimate_weights
@@ -141,7 +141,7 @@ class Hierarchy:
             return self.tree.cut(k)
         labels = self.tree.cut(n_natural)
         counts = count_table((n_natural, self.groups.n_groups), self.sample.row_groups, labels, self.sample.sizes)
-        return merge_clusters(counts, self.groups, self.weights.member, k)[labels]
+        return merge_by_information(counts, self.groups, self.weights.member, k)[labels]
 
     def profiles(self, labels: Ints) -> Profiles:
         """Return the latent class model of the sample's rows in these clusters."""

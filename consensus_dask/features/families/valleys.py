@@ -15,12 +15,13 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csgraph
 
 from consensus_dask.core.components import components
 from consensus_dask.core.grouping import group_sums
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Floats, Ints
-from consensus_dask.features.families.graph import Graph, centroids
+from consensus_dask.features.families.graph import MIN_LINK_WEIGHT, Graph, centroids
 from consensus_dask.features.nearest import squared_distances
 
 # These were set on the sets that docs/benchmarks.md calls the tuning half, and on generated ones.
@@ -35,7 +36,8 @@ LOCAL_DISCOUNT = 0.5
 MAX_LOCAL_DEPTH = 2.5  # Groups that barely touch have a deep valley, which other groups may well fill.
 # The widest window spans the distance between the groups' medians, and each further one is 1.5 times narrower.
 N_WINDOWS, BINS_PER_WINDOW = 4, 4
-MAX_DEPTH = 5.0  # A valley so deep is beyond doubt. It is also that between groups which share no link.
+BRIDGE_WEIGHT = 1e-9  # far below that of any link
+MAX_DEPTH = 5.0  # A valley so deep is beyond doubt.
 
 
 class ValleyTree(NamedTuple):
@@ -60,25 +62,24 @@ class ValleyTree(NamedTuple):
 
 
 def join_at_valleys(points: Array, graph: Graph, labels: Ints) -> ValleyTree:
-    """Join the groups of `labels` two at a time until one is left. Only groups that the graph links are neighbours."""
+    """Join the groups of `labels` two at a time until one is left. Groups are neighbours if the graph links them."""
     clusters = _Clusters(points, labels)
     links, n_groups = graph.coarsen(labels).as_matrix().toarray(), len(clusters.points_of)
     np.fill_diagonal(links, 0)
     n_neighbours = max(np.count_nonzero(links) / n_groups, 1)
     by_chance = np.sqrt(2 * np.log(n_groups)) + CHAIN_PENALTY / n_neighbours - CHANCE_ALLOWANCE
-    # A queue's entry is out of date once either cluster has grown since it was made.
+    links += BRIDGE_WEIGHT * _bridges(links, clusters.to_centres)
+    # Pairs that only a bridge links come last. An entry is out of date once either cluster has grown.
     last_grown, local_sums = dict.fromkeys(range(n_groups), 0), np.zeros_like(links)
-    queue: list[tuple[float, int, int, int]] = []
+    queue: list[tuple[bool, float, int, int, int]] = []
     for first, second in np.argwhere(np.triu(links)).tolist():
         depth = clusters.depth_between(first, second)
         local_sums[first, second] = local_sums[second, first] = min(depth, MAX_LOCAL_DEPTH) * links[first, second]
-        heappush(queue, (depth, first, second, 0))
+        heappush(queue, (links[first, second] < MIN_LINK_WEIGHT, depth, first, second, 0))
     merges: list[tuple[int, int]] = []
     depths = []
     while len(last_grown) > 1:
-        if not queue:  # so the remaining clusters share no link
-            queue.append((MAX_DEPTH, min(last_grown), max(last_grown), len(merges)))
-        depth, kept, absorbed, made_at = heappop(queue)
+        _, depth, kept, absorbed, made_at = heappop(queue)
         if max(last_grown.get(kept, np.inf), last_grown.get(absorbed, np.inf)) > made_at:
             continue
         merges.append((kept, absorbed))
@@ -91,10 +92,18 @@ def join_at_valleys(points: Array, graph: Graph, labels: Ints) -> ValleyTree:
             table[absorbed] = table[:, absorbed] = table[kept, kept] = 0
         for other in np.flatnonzero(links[kept]).tolist():
             local = local_sums[kept, other] / links[kept, other] - LOCAL_DISCOUNT
-            heappush(queue, (max(clusters.depth_between(kept, other), local), kept, other, len(merges)))
+            depth = max(clusters.depth_between(kept, other), local)
+            heappush(queue, (links[kept, other] < MIN_LINK_WEIGHT, depth, kept, other, len(merges)))
     beyond_chance = np.r_[np.inf, np.inf, np.maximum.accumulate(depths)[::-1] - by_chance]
     n_clusters = int(np.count_nonzero(beyond_chance > 0)) - 1
     return ValleyTree(labels, np.array(merges, np.int64).reshape(-1, 2), beyond_chance, n_clusters, n_neighbours)
+
+
+def _bridges(links: Floats, distances: Floats) -> Array:
+    """Return a mask of the nearest pairs that would join the graph's components, since a gap too may be chance."""
+    lengths = np.where(links > 0, 1.0, 2 + distances / (distances.max() or 1.0))
+    is_bridge = csgraph.minimum_spanning_tree(lengths).toarray() >= 2
+    return np.asarray(is_bridge | is_bridge.T)
 
 
 class _Clusters:

@@ -1,5 +1,6 @@
 """Adding a clustering to the `obs` of an `.h5ad` file: the one export that may write to an input."""
 
+import logging
 import os
 import shutil
 from typing import Any
@@ -14,6 +15,7 @@ from consensus_dask.io.tables.anndata import EXPORTED_COLUMNS
 from consensus_dask.io.urls import is_remote
 
 OWN_COLUMNS = "consensus_dask_columns"  # the entry of `uns` that lists what an export has added
+log = logging.getLogger(__name__)
 
 
 def add_to_obs(url: str, items: pd.DataFrame, overwrite: bool) -> list[str]:
@@ -64,6 +66,12 @@ def _matched(items: pd.DataFrame, ids: pd.Index[str]) -> pd.DataFrame:
         return table
     if table.index.has_duplicates or not table.index.isin(ids).any():
         raise InputError(f"its obs can't be matched with the items, whose ids are such as {table.index[0]!r}")
+    for unmatched, message in (
+        (~ids.isin(table.index), "Rows of obs that are not among the items, and get no label: %s."),
+        (~table.index.isin(ids), "Items that are not in obs, and are left out: %s."),
+    ):
+        if unmatched.any():
+            log.warning(message, f"{unmatched.sum():,}")
     return table.reindex(ids)
 
 
