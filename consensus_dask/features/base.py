@@ -74,7 +74,7 @@ class SampledEnsemble(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         for name in whole.columns[find_id_columns(whole, features=True)].tolist():
             raise InputError(f"the column {name!r} looks like ids, not a feature: drop it, or make it the index")
         features: Features = validate_data(self, X, accept_sparse="csr", dtype=[np.float64, np.float32], reset=reset)
-        if max(features.max(), -features.min()) > MAX_VALUE:
+        if max(float(features.max()), -float(features.min())) > MAX_VALUE:
             raise InputError(f"some features are beyond ±{MAX_VALUE:g}, which may stand for missing values: mend them")
         if isinstance(features, np.ndarray) or features.indices.dtype == np.int32:
             return features

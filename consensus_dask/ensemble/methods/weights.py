@@ -29,9 +29,8 @@ BASE_SHARE = 0.1
 MIN_REPRODUCIBILITY = 0.11
 # Below this share, only noise keeps groups from recurring. Pools of k-means have over 0.07, noisy copies under 0.02.
 MIN_SPLIT_SHARE = 0.045
-# A tile's weight is divided by its size to a power. More pushes harder towards clusters of one size, which helps only
-# where no group recurs. The lower power is for members that are known to tile, and yet may find a small cluster whole.
-TILE_SIZE_POWER, KNOWN_TILE_SIZE_POWER = 1.5, 1.0
+# A tile's weight is divided by its size to this power. More pushes harder towards clusters of one size.
+TILE_SIZE_POWER = 1.5
 # Each member is compared with others who cast so many votes an item. All would take time in the square of the members.
 MAX_PEER_VOTES = 48
 MIN_WEIGHT = 1e-6  # keeps a member or a group at chance level as a tie-breaker, and no more than that
@@ -92,8 +91,7 @@ def estimate_weights(row_groups: Array, sizes: Floats, groups: Groups) -> Weight
         is_joined = groups.is_real[overlaps.peer_group]
         joined = group_sums(overlaps.group, overlaps.size * (overlaps.size - 1) * is_joined, groups.n_groups)
         seen = group_sums(overlaps.group, overlaps.size * (overlaps.own_size - 1), groups.n_groups)
-        size_power = KNOWN_TILE_SIZE_POWER if groups.are_tiles else TILE_SIZE_POWER
-        weight = ((joined + 1) / (seen + 1)) ** 2 / np.maximum(groups.size, 1) ** size_power
+        weight = ((joined + 1) / (seen + 1)) ** 2 / np.maximum(groups.size, 1) ** TILE_SIZE_POWER
     else:
         weight = reproducibility + BASE_SHARE * usual if do_recur else np.ones(groups.n_groups)
     has_structure = bool(nestedness.mean() >= MIN_NESTEDNESS or z_score >= MIN_Z_SCORE)
