@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-servers test-kubernetes test-datumaro lint
+.PHONY: demo test test-servers test-slurm test-outages test-storage test-kubernetes test-datumaro lint
 
 demo: .venv/installed
 	$(BIN)/consensus-dask demo
@@ -10,8 +10,17 @@ test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # These start real servers, and need root and the programs that docs/clusters.md lists.
-test-servers: .venv/installed-dev
-	tests/servers/isolated $(BIN)/pytest tests/servers -m 'not kubernetes'
+# They mostly wait, and each has a network of its own, so `make -j` can run them side by side.
+test-servers: test-storage test-outages test-slurm
+
+test-slurm: .venv/installed-dev
+	tests/servers/isolated $(BIN)/pytest tests/servers/test_slurm.py
+
+test-outages: .venv/installed-dev
+	tests/servers/isolated $(BIN)/pytest tests/servers/test_storage.py -k outage
+
+test-storage: .venv/installed-dev
+	tests/servers/isolated $(BIN)/pytest tests/servers/test_storage.py -k 'not outage'
 
 test-kubernetes: .venv/installed-dev
 	$(PYTHON) -m venv .venv/operator
