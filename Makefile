@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-servers test-slurm test-outages test-storage test-kubernetes test-datumaro lint
+.PHONY: demo test test-servers test-slurm test-storage test-kubernetes test-datumaro lint
 
 demo: .venv/installed
 	$(BIN)/consensus-dask demo
@@ -10,17 +10,14 @@ test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # These start real servers, and need root and the programs that docs/clusters.md lists.
-# They mostly wait, and each has a network of its own, so `make -j` can run them side by side.
-test-servers: test-storage test-outages test-slurm
+# Each has a network of its own, so `make -j` can run them side by side.
+test-servers: test-storage test-slurm
 
 test-slurm: .venv/installed-dev
 	tests/servers/isolated $(BIN)/pytest tests/servers/test_slurm.py
 
-test-outages: .venv/installed-dev
-	tests/servers/isolated $(BIN)/pytest tests/servers/test_storage.py -k outage
-
 test-storage: .venv/installed-dev
-	tests/servers/isolated $(BIN)/pytest tests/servers/test_storage.py -k 'not outage'
+	tests/servers/isolated $(BIN)/pytest tests/servers/test_storage.py
 
 test-kubernetes: .venv/installed-dev
 	$(PYTHON) -m venv .venv/operator

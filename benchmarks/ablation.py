@@ -70,6 +70,7 @@ def awkward_ensembles():
         "careless": [(careless, even)],
         "rare": [(noisy(rare, 15, 0.15), rare, only_rare)],
         "large": [(noisy(many, 12, 0.6), many)],
+        "noisy": [(noisy(many % 40, 10, 0.6), many % 40)],
     }
 
 
