@@ -29,7 +29,6 @@ LABEL_PARTS = {
 FEATURE_PARTS = {
     "nothing": nullcontext(),
     "resampling": patch.object(resampling.Resampler, "row_fraction", 1.0),
-    "centroids": patch.object(resampling, "kmeans_labels", lambda points, *_: np.zeros(len(points), int)),
     "mixtures": patch.object(resampling, "mixture_labels", lambda _, start: start),
     "density": patch.object(valleys, "CHANCE_ALLOWANCE", 99),
     "choosing by the normalised cut": patch.object(graph.Graph, "normalised_cut", lambda *_: 0.0),
