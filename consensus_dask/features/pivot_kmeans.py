@@ -14,6 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 from consensus_dask.core.grouping import renumber
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.errors import InputError
+from consensus_dask.features.families.graph import centroids
 from consensus_dask.features.projection import Features
 
 
@@ -38,9 +39,7 @@ def reference_partition(points: Array, k: int, method: str, members: Array, iner
 def _log_likelihood(points: Array, labels: Array) -> float:
     """Return that of a partition, but for a constant, if clusters are Gaussian spheres of one radius."""
     cluster, n_points = renumber(labels.astype(np.int64))[0], len(points)
-    sizes, sums = np.bincount(cluster), np.zeros((cluster.max() + 1, points.shape[1]))
-    np.add.at(sums, cluster, points)
-    inertia = np.square(points - (sums / sizes[:, None])[cluster]).sum()
+    sizes, inertia = np.bincount(cluster), np.square(points - centroids(points, cluster)[cluster]).sum()
     return float(sizes @ np.log(sizes / n_points) - points.size / 2 * np.log(inertia + 1e-300))
 
 

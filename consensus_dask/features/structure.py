@@ -6,7 +6,7 @@ Noise has valleys by chance, but they are shallow or lie elsewhere for each memb
 features, as in Liu, Hayes, Nobel and Marron, "Statistical significance of clustering" (JASA, 2008).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from operator import itemgetter
 
@@ -23,6 +23,7 @@ from consensus_dask.features.resampling import (
     valley_trees,
 )
 from consensus_dask.features.threads import run_tasks
+from consensus_dask.solver import serial_map
 
 # The null is so many Gaussian samples. Chance makes steadier valleys among fewer points, and the figures of fewer
 # members vary more, so both savings err towards one cluster.
@@ -56,7 +57,7 @@ def adjusted_rand_index(first: Ints, second: Ints) -> float:
 
 def clearest_valley(trees: Sequence[ValleyTree]) -> tuple[int, float]:
     """Return the k with the highest valley(k), and that: among a few clusters and the members' median number."""
-    usual_k = int(np.median([np.count_nonzero(tree.depths > 0) - 1 for tree in trees]))
+    usual_k = int(np.median([tree.n_clusters for tree in trees]))
     valleys = {1: 0.0} | {k: valley_at(trees, k) for k in (*FEW_CLUSTERS, usual_k) if 1 < k <= usual_k}
     return max(valleys.items(), key=itemgetter(1))
 
@@ -81,11 +82,6 @@ def _clearest_in_noise(n_points: int, spreads: Floats, row_fraction: float, n_me
     """Return the `clearest_valley` of a Gaussian sample with these standard deviations along its axes."""
     random = np.random.default_rng(seed)
     points = random.normal(size=(n_points, len(spreads))) * spreads
-    resampler = Resampler.of(with_copies(points), row_fraction, _in_turn)
+    resampler = Resampler.of(with_copies(points), row_fraction, serial_map)
     rounds = plan_rounds(n_members, random)
     return clearest_valley([tree for round_ in rounds for tree in valley_trees(resampler, round_)])[1]
-
-
-def _in_turn[Result](function: Callable[..., Result], *inputs: Sequence[object]) -> list[Result]:
-    """Map a function within the present task."""
-    return list(map(function, *inputs, strict=True))

@@ -34,9 +34,8 @@ def merge_by_information(counts: CountTable, groups: Groups, member_weights: Flo
         in_common = _mixing(in_own[shared], group_sums(cell, count[is_shared])) * member_weights[groups.member[shared]]
         information = _mixing(by_member[own], by_member) @ member_weights - group_sums(other, in_common, n_clusters)
         is_candidate = (merged_into == np.arange(n_clusters)) & (merged_into != own)
-        return np.where(
-            is_candidate, information.round(6), np.inf
-        )  # Rounding leaves no tie to the order of the members.
+        # Rounding leaves no tie to the order of the members.
+        return np.where(is_candidate, information.round(6), np.inf)
 
     loss = np.array(list(map(loss_with, range(n_clusters))))
     for _ in range(n_clusters - k):

@@ -173,8 +173,7 @@ def _split_share(overlaps: Overlaps, groups: Groups) -> float:
     best = group_argmax(matches.pair, overlaps.size, len(matches.weight))
     joined = group_sums(matches.pair, overlaps.size * (overlaps.size - 1))
     in_best, rest = overlaps.size[best] * (overlaps.size[best] - 1), matches.weight - overlaps.size[best]
-    per_item = (
-        groups.is_real[matches.first] / matches.weight
-    )  # so that a large group counts by its items, not its pairs
+    # A large group counts by its items, and not by its pairs.
+    per_item = groups.is_real[matches.first] / matches.weight
     excess = joined - in_best - rest * (rest - 1) * chance[best]
     return float(excess @ per_item) / max(float(joined @ per_item), 1e-300)
