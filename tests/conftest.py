@@ -21,12 +21,15 @@ def data():
 @pytest.fixture(scope="session")
 def scheduler():
     """The address of a real cluster with two worker processes."""
+    import dask
     from distributed import LocalCluster
 
+    from consensus_dask.execution.clusters import SETTINGS
+
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(
-        n_workers=2, threads_per_worker=1, scheduler_kwargs={"allowed_failures": 1}, **loopback
-    ) as cluster:
+    with dask.config.set(SETTINGS):  # Dask's monitors would otherwise take a tenth of a core while the cluster is idle
+        cluster = LocalCluster(n_workers=2, threads_per_worker=1, scheduler_kwargs={"allowed_failures": 1}, **loopback)
+    with cluster:
         yield cluster.scheduler_address
 
 

@@ -48,9 +48,14 @@ def scaled(mask, factor=8):
     return np.kron(np.atleast_2d(mask), np.ones((factor, factor), np.asarray(mask).dtype))
 
 
+@cache
+def _generated_masks(seed):
+    return generate(seed)[1]
+
+
 def cells(seed=0):
     """Five simulated experts' masks of touching cells."""
-    return list(generate(seed)[1].values())
+    return [mask.copy() for mask in _generated_masks(seed).values()]
 
 
 @st.composite
@@ -71,9 +76,14 @@ def save(path, mask, mode=None):
 
 
 def write_corpus(folder, images=3):
+    """Write up to 200 different images of cells as five experts' PNG files, and return their pattern.
+
+    Generating an image takes four times as long as fusing it, so later ones are the first 25, turned and mirrored.
+    """
     for index in range(images):
-        for expert, mask in generate(index)[1].items():
-            save(folder / expert / f"{index}.png", mask)
+        orientation, seed = divmod(index, 25)
+        for expert, mask in _generated_masks(seed).items():
+            save(folder / expert / f"{index}.png", np.rot90(mask.T if orientation >= 4 else mask, orientation))
     return f"{folder}/{{expert}}/{{image}}.png"
 
 
@@ -127,12 +137,14 @@ def three_gaussians(seed):
 
 
 def until(condition, seconds=120):
-    """The condition's first true value."""
+    """Return the condition's first true value. A slow condition is tried less often, to leave the processor free."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, "the wait timed out"
-        time.sleep(0.005)
-    return value
+        time.sleep(np.clip(10 * (time.monotonic() - began), 0.005, 0.1))
 
 
 @contextmanager

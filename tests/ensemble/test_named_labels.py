@@ -1,5 +1,7 @@
 """Members whose labels are names, against a plain vote."""
 
+from statistics import multimode
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -24,7 +26,8 @@ def test_names_are_on_average_no_worse_than_a_vote():
     """In one table either may be ahead, by its luck where the tools tie."""
     cases = [cell_types(seed) for seed in range(20)]
     ours = [cd.combine(table).items["name"].to_numpy(object) == truth for table, truth in cases]
-    assert np.mean(ours) >= np.mean([table.mode(axis=1)[0] == truth for table, truth in cases])
+    voted = [[min(multimode(row)) for row in table.to_numpy()] == truth for table, truth in cases]
+    assert np.mean(ours) >= np.mean(voted)
 
 
 def test_names_come_back_with_the_rare_one_and_with_confusions():

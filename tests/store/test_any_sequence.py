@@ -15,6 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from consensus_dask.store import lock
 
 CAUSES = ("damaged", "has not finished", "holds no results", "does not exist", "is not a store", "can't be read")
+CLEAN_EXPORTS = {}
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +38,13 @@ class Days(RuleBasedStateMachine):
         invoke("export", scratch / "out.zarr", scratch / "dest")
         return contents(scratch / "out.zarr"), visible(scratch / "dest")
 
+    def clean_export(self):
+        """Return a clean run's export of the inputs as they are now. It is made once for each state of them."""
+        state = frozenset(contents(self.inputs).items())
+        if state not in CLEAN_EXPORTS:
+            CLEAN_EXPORTS[state] = self.clean_run()[1]
+        return CLEAN_EXPORTS[state]
+
     @initialize(finished=st.booleans())
     def begin(self, finished):
         if finished:
@@ -47,13 +55,13 @@ class Days(RuleBasedStateMachine):
         ran = invoke(*self.fusing, *options)
         assert ran.exit_code == 0 or self.away, ran.output
         if ran.exit_code == 0:
-            self.right_exports = [self.clean_run()[1]]
+            self.right_exports = [self.clean_export()]
 
     @precondition(lambda self: not self.away)
     @rule(step=st.integers(1, 30), options=st.sampled_from([(), ("--verify",), ("--overwrite",)]))
     def kill_a_fuse(self, step, options):
         dies(step, *self.fusing, *options)
-        self.right_exports.append(self.clean_run()[1])
+        self.right_exports.append(self.clean_export())
 
     @rule(step=st.integers(1, 16))
     def kill_an_export(self, step):

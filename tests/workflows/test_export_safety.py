@@ -99,9 +99,11 @@ def test_whenever_an_export_dies_the_next_knows_its_files(tmp_path, mask_format)
         for path in tmp_path.glob("in/*/b.png"):
             path.unlink()
     export("clean", "--format", mask_format, store="2.zarr")
+    export("dest", "--format", mask_format, store="0.zarr")
+    shutil.copytree("dest", "first")
     for step in count(1):
-        shutil.rmtree("dest", ignore_errors=True)
-        export("dest", "--format", mask_format, store="0.zarr")
+        shutil.rmtree("dest")
+        shutil.copytree("first", "dest")
         if not dies(step, "export", tmp_path / "1.zarr", tmp_path / "dest", "--overwrite", "--format", mask_format):
             break
         assert export("dest", "--format", mask_format, store="2.zarr").exit_code == 0
