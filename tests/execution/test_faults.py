@@ -28,7 +28,7 @@ from consensus_dask.store.schema import as_settings
 from consensus_dask.workflows.fuse import ImageWorker
 from consensus_dask.workflows.lifecycle import Start
 
-IMAGES = 200
+IMAGES = 120  # so that a run has two seconds of work left when it is disturbed after 20
 DASK = Path(sys.executable).with_name("dask")
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
 
@@ -113,7 +113,7 @@ def test_every_task_runs_twice_at_once(pattern, out, clean, client, replaces):
         task = partial(batches._run_one_batch, batches.own_build(), pickle.dumps((worker.fuse, images)))
         twins = client.gather([client.submit(task, workers=each, pure=False) for each in client.nthreads()])
     assert all(any(stored.is_new for stored in outcomes) for outcomes, _ in twins)
-    assert "200 already finished" in invoke("fuse", pattern, out, "--verify").output and contents(out) == clean
+    assert f"{IMAGES} already finished" in invoke("fuse", pattern, out, "--verify").output and contents(out) == clean
 
 
 def test_a_task_that_outlives_its_run_writes_nothing(pattern, out):
@@ -137,11 +137,12 @@ def test_a_second_run_is_refused_and_harms_nothing(pattern, out, clean, client):
 @pytest.mark.parametrize(
     "content", [json.dumps({"host": "elsewhere", "space": "other", "pid": 1}), "\0" * 99, "", "[]"]
 )
-def test_the_lock_of_a_run_that_died_elsewhere_lapses(pattern, out, clean, monkeypatch, content):
+def test_the_lock_of_a_run_that_died_elsewhere_lapses(tmp_path, out, monkeypatch, content):
+    cd.fuse_corpus(pattern := write_corpus(tmp_path / "in"), clean := tmp_path / "clean.zarr")
     monkeypatch.setattr(lock, "MAX_SILENCE_SECONDS", 1)
     out.mkdir()
     (out / lock.LOCK).write_text(content)
-    assert cd.fuse_corpus(pattern, out).finished and contents(out) == clean
+    assert cd.fuse_corpus(pattern, out).finished and contents(out) == contents(clean)
 
 
 def test_an_image_that_kills_its_worker_fails_alone(pattern, out, clean, client):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -22,10 +23,19 @@ def isolation():
 
 
 @pytest.fixture(scope="session")
-def bsds(data, tmp_path_factory):
-    """The corpus, and its store from a run in this process."""
-    cd.fuse_corpus(data / "bsds/annotations", out := tmp_path_factory.mktemp("local"))
-    return data / "bsds/annotations", out
+def n_bsds_images():
+    """Enough images that a run has several seconds of work left when a test disturbs it."""
+    return 100
+
+
+@pytest.fixture(scope="session")
+def bsds(data, n_bsds_images, tmp_path_factory):
+    """A folder with the first images of BSDS, and its store from a run in this process."""
+    corpus = tmp_path_factory.mktemp("bsds")
+    for path in sorted(data.glob("bsds/annotations/*.mat"))[:n_bsds_images]:
+        shutil.copy(path, corpus)
+    cd.fuse_corpus(corpus, out := tmp_path_factory.mktemp("local"))
+    return corpus, out
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,12 @@ PROJECT, MANIFEST = Path(__file__).parents[2], "deploy/kubernetes/job.yaml"
 SCHEDULER = "127.0.0.1:8786"  # the pods share the test's network
 
 
+@pytest.fixture(scope="session")
+def n_bsds_images():
+    """All of them, since pods are slow to start."""
+    return 200
+
+
 def documented_commands():
     """The lines of each shell block in the manual's section on Kubernetes."""
     section = (PROJECT / "docs/clusters.md").read_text().partition("## Kubernetes")[2].partition("\n## ")[0]

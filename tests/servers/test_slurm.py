@@ -29,13 +29,13 @@ def jobs():
     return subprocess.check_output(["squeue", "--noheader", "--format=%i"], text=True).split()
 
 
-def test_the_only_job_is_cancelled_mid_run_and_replaced(bsds, tmp_path):
+def test_the_only_job_is_cancelled_mid_run_and_replaced(bsds, n_bsds_images, tmp_path):
     with started(COMMAND, "fuse", bsds[0], "out.zarr", "--cluster", "slurm", "--workers", 1) as command:
         until(lambda: finished_images(tmp_path / "out.zarr") > 20)
         first = jobs()
         script = subprocess.check_output(["scontrol", "write", "batch_script", first[0], "-"], text=True)
         subprocess.run(["scancel", *first], check=True)
-        assert len(first) == 1 and finished_images(tmp_path / "out.zarr") < 200
+        assert len(first) == 1 and finished_images(tmp_path / "out.zarr") < n_bsds_images
         with pytest.raises((OSError, ssl.SSLError)):
             Client(re.search(r"tls://(\S+:\d+)", script)[1], timeout=2)
         assert command.wait(120) == 0 and CRASH not in command.said()

@@ -176,7 +176,7 @@ def fusing(s3, tmp_path):
     [((403, "AccessDenied"), "/in/"), ((403, "AccessDenied"), "bob/b.png"), ((400, "ExpiredToken"), "/in/")],
 )
 def test_a_refusal_by_s3_stops_a_resume_and_changes_nothing(s3, refusing, fusing, refusal, refused):
-    assert run(*fusing).returncode == 0
+    assert run(*fusing, "--workers", 1).returncode == 0
     before = fetched(s3, fusing[2].removeprefix("s3://"))
     refusing.append(lambda request: refused in request.path and refusal)
     ran = run(*fusing)
