@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Tests run more threads than there are cores, so idle threads of OpenMP and OpenBLAS must sleep instead of spinning.
+export OMP_WAIT_POLICY ?= passive
+export OPENBLAS_THREAD_TIMEOUT ?= 4
+
 .PHONY: demo test test-servers test-slurm test-storage test-kubernetes test-datumaro lint
 
 demo: .venv/installed
@@ -10,8 +14,9 @@ test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # These start real servers, and need root and the programs that docs/clusters.md lists.
-# Each has a network of its own, so `make -j` can run them side by side.
-test-servers: test-storage test-slurm
+# Each has a network of its own, so they can run beside other tests. Two copies of test-storage can't, since SeaweedFS
+# keeps its sockets at fixed paths in /tmp.
+test-servers: test-slurm test-storage
 
 test-slurm: .venv/installed-dev
 	tests/servers/isolated $(BIN)/pytest tests/servers/test_slurm.py
