@@ -25,6 +25,8 @@ from helpers import (
 
 import consensus_dask as cd
 
+ONE_WORKER = "--workers", 1
+
 
 def fetched(s3, store):
     return {path.removeprefix(f"{store}/"): content for path, content in s3.files.cat(s3.files.find(store)).items()}
@@ -77,7 +79,7 @@ def test_a_longer_outage_stops_the_run_and_fails_no_image(s3, tmp_path):
     stored = {key: s3.files.cat_file(f"test/cut [1].zarr/{key}") for key in contents(tmp_path / "local.zarr")}
     assert without_sources(stored) == without_sources(contents(tmp_path / "local.zarr"))
     assert len(s3.files.find("test/cut [1].zarr")) == len(stored)
-    assert "Wrote 40 masks" in invoke("export", arguments[2], "s3://test/fused", "--workers", 1).output
+    assert "Wrote 40 masks" in invoke("export", arguments[2], "s3://test/fused", *ONE_WORKER).output
 
 
 @pytest.mark.parametrize(("command", "name"), [("combine", "t.zarr"), ("combine", "t.parquet"), ("cluster", "t.csv")])
@@ -164,11 +166,11 @@ def refusing(s3, monkeypatch):
 
 @pytest.fixture
 def fusing(s3, tmp_path):
-    """The command that fuses a small corpus from S3 to S3."""
+    """The command that fuses a small corpus from S3 to S3. One worker is enough, and each takes seconds to start."""
     small_corpus(tmp_path / "in")
     folder = f"test/{tmp_path.name}"
     s3.files.put(f"{tmp_path}/in/", f"{folder}/in/", recursive=True)
-    return "fuse", f"s3://{folder}/in/{{expert}}/{{image}}.png", f"s3://{folder}/out", "--method", "vote"
+    return "fuse", f"s3://{folder}/in/{{expert}}/{{image}}.png", f"s3://{folder}/out", "--method", "vote", *ONE_WORKER
 
 
 @pytest.mark.parametrize(
@@ -176,7 +178,7 @@ def fusing(s3, tmp_path):
     [((403, "AccessDenied"), "/in/"), ((403, "AccessDenied"), "bob/b.png"), ((400, "ExpiredToken"), "/in/")],
 )
 def test_a_refusal_by_s3_stops_a_resume_and_changes_nothing(s3, refusing, fusing, refusal, refused):
-    assert run(*fusing, "--workers", 1).returncode == 0
+    assert run(*fusing).returncode == 0
     before = fetched(s3, fusing[2].removeprefix("s3://"))
     refusing.append(lambda request: refused in request.path and refusal)
     ran = run(*fusing)
@@ -194,13 +196,14 @@ def test_without_conditional_writes_results_are_made_replaced_and_mended(s3, ref
     cd.fuse_corpus(local, tmp_path / "local.zarr", method="vote")
     assert without_sources(fetched(s3, store)) == without_sources(contents(tmp_path / "local.zarr"))
     for _ in range(2):
-        assert run("export", fusing[2], f"{fusing[2]}-masks", "--format", "zarr", "--overwrite").returncode == 0
+        ran = run("export", fusing[2], f"{fusing[2]}-masks", "--format", "zarr", "--overwrite", *ONE_WORKER)
+        assert ran.returncode == 0
 
 
 def test_credentials_that_may_not_delete_fill_a_new_store_and_stop_at_once_on_an_old_one(s3, refusing, fusing):
     refusing.append(lambda request: request.command == "DELETE" and (403, "AccessDenied"))
     refusing.append(lambda request: request.path.endswith("?delete") and (200, "AccessDenied"))
-    assert run(*fusing).returncode == 0 and run("export", fusing[2], f"{fusing[2]}-masks").returncode == 0
+    assert run(*fusing).returncode == 0 and run("export", fusing[2], f"{fusing[2]}-masks", *ONE_WORKER).returncode == 0
     for options in ([], ["--overwrite"]):
         ran = run(*fusing, *options)
         assert ran.returncode == 1 and "can't be removed" in ran.stderr and "AccessDenied" in ran.stderr
