@@ -15,7 +15,6 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from consensus_dask.store import lock
 
 CAUSES = ("damaged", "has not finished", "holds no results", "does not exist", "is not a store", "can't be read")
-CLEAN_EXPORTS = {}
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +30,7 @@ class Days(RuleBasedStateMachine):
         self.fusing = "fuse", small_corpus(self.inputs), self.out, "--method", "vote"
         self.expected_inputs, self.away = contents(self.inputs), None
         self.right_exports = []  # one for each state of the inputs that the store may stand for
+        self.clean_exports = {}
 
     def clean_run(self):
         shutil.rmtree(scratch := self.root / "clean", ignore_errors=True)
@@ -41,9 +41,9 @@ class Days(RuleBasedStateMachine):
     def clean_export(self):
         """Return a clean run's export of the inputs as they are now. It is made once for each state of them."""
         state = frozenset(contents(self.inputs).items())
-        if state not in CLEAN_EXPORTS:
-            CLEAN_EXPORTS[state] = self.clean_run()[1]
-        return CLEAN_EXPORTS[state]
+        if state not in self.clean_exports:
+            self.clean_exports[state] = self.clean_run()[1]
+        return self.clean_exports[state]
 
     @initialize(finished=st.booleans())
     def begin(self, finished):
