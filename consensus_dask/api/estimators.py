@@ -11,11 +11,13 @@ from consensus_dask.core.types import Array, is_sparse
 from consensus_dask.ensemble.combine import combine_rows
 from consensus_dask.ensemble.pivots import find_pivots
 from consensus_dask.ensemble.scores import score_consensus
+from consensus_dask.ensemble.table.counts import Clusters
 from consensus_dask.ensemble.table.inputs import Table
 from consensus_dask.ensemble.table.rows import Rows
 from consensus_dask.errors import InputError
 from consensus_dask.execution.maps import side_by_side
 from consensus_dask.execution.rows import load_rows
+from consensus_dask.execution.workspaces import IN_MEMORY
 from consensus_dask.features.base import FeaturesLike, SampledEnsemble, Seed
 from consensus_dask.features.consensus import BuiltInEnsemble
 from consensus_dask.features.families.mixture import quadratic_forms
@@ -134,11 +136,8 @@ class ConsensusClustering(SampledEnsemble):
             consensus = combine_rows(_as_rows(self.members_), CombineOptions(self.n_clusters).checked())
         self._keep(consensus, sample)
 
-        self.labels_, self.confidence_ = consensus.labels, consensus.confidence
-        if len(sample.points) < features.shape[0]:
-            self.labels_, self.confidence_, *_ = label_rows(features, self._model, side_by_side)
-            self.labels_[self.sample_indices_] = consensus.labels
-            self.confidence_[self.sample_indices_] = consensus.confidence
+        _, by_row = label_rows(features, self._model, self.sample_indices_, IN_MEMORY)
+        self.labels_, self.confidence_ = by_row["labels"], by_row["confidence"]
         return self
 
     def _validate_parameters(self) -> None:
@@ -264,9 +263,14 @@ class PivotKMeans(SampledEnsemble):
 
         # Scoring takes no empty cluster, and a cluster may have no row in the sample.
         present, labels = np.unique(self.labels_[self.sample_indices_], return_inverse=True)
-        consensus = score_consensus(rows, labels, len(present), "pivot")
-        clusters, second_best = consensus.clusters.set_axis(present), np.append(present, -1)[consensus.second_best]
-        consensus = replace(consensus, labels=present[labels], clusters=clusters, second_best=second_best)
+        consensus = score_consensus(rows, Clusters.of(rows, labels, order=np.arange(len(present))), "pivot")
+        by_row = {"labels": present[labels], "second_best": np.append(present, -1)[consensus.second_best]}
+        consensus = replace(
+            consensus,
+            item_arrays={**consensus.item_arrays, **by_row},
+            clusters=consensus.clusters.set_axis(present),
+            sample=consensus.sample and consensus.sample._replace(labels=present[consensus.sample.labels]),
+        )
         self._keep(consensus, sample, cluster_of=np.arange(k, dtype=self.labels_.dtype), **rule)
         return self
 

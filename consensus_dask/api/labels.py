@@ -102,7 +102,7 @@ def _combine_table(table: Table, options: CombineOptions, k: int | None) -> Cons
     consensus = combine_rows(load_rows(table, options.noise), replace(options, k=k))
     if consensus.recut and not isinstance(table.values, np.ndarray | pd.DataFrame):
         consensus = replace(consensus, recut=partial(_combine_table, table, options))
-    return replace(consensus, ids=table.ids)
+    return replace(consensus, item_ids=table.ids)
 
 
 def _picked(members: LazyOrArray, key: Sequence[str]) -> LazyOrArray:

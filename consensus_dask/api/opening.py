@@ -44,10 +44,10 @@ def open_results(out: Pathlike) -> "Results[Any] | Consensus":
         return opened
     from consensus_dask.workflows.stored_clustering import with_recut  # a corpus needs none of those layers
 
-    return with_recut(store, opened, _estimator_for)
+    return with_recut(store, opened, estimator_for)
 
 
-def _estimator_for(method: str) -> "EnsembleEstimator":
+def estimator_for(method: str) -> "EnsembleEstimator":
     """Return a new estimator for a method of the command `cluster`."""
     from consensus_dask.api.estimators import ConsensusClustering, PivotKMeans  # scikit-learn is slow to import
 

@@ -1,9 +1,10 @@
 """What is done with a finished store: evaluate it, export it, and report on it."""
 
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from consensus_dask.api.failures import warn_of_failures
-from consensus_dask.api.opening import open_results
+from consensus_dask.api.opening import estimator_for, open_results
 from consensus_dask.errors import InputError
 from consensus_dask.execution.images import Progress
 from consensus_dask.io.exports.destination import ExportSummary
@@ -74,7 +75,7 @@ def evaluate(
     if isinstance(_store_of(store).header(), ClusteringHeader):
         from consensus_dask.workflows.stored_clustering import evaluate_clustering
 
-        return evaluate_clustering(_store_of(store), None if reference is None else str(reference))
+        return evaluate_clustering(_store_of(store), None if reference is None else str(reference), worker_options)
     evaluation = evaluate_store(_store_of(store), _absolute_if_given(reference), worker_options, progress)
     warn_of_failures(evaluation.failures, "image", "could not be scored")
     return evaluation
@@ -145,12 +146,15 @@ def export(
     formats = ExportFormats(format, EXPORTED_TABLES[tables], soft)
     worker_options = WorkerOptions.of(workers, scheduler, cluster)
     progress = checked_progress(progress)
-    results = open_results(_store_of(store).url)
-    if k is not None:
-        if isinstance(results, Results):
-            raise InputError("k is the number of clusters of a clustering, and this store holds a corpus")
-        results = results.cut(k)
-    summary = export_store(_store_of(store), results, absolute(dest), formats, overwrite, worker_options, progress)
+    at, results, dest = _store_of(store), open_results(_store_of(store).url), absolute(dest)
+    with ExitStack() as stack:
+        if k is not None:
+            from consensus_dask.workflows.stored_clustering import cut_for_export
+
+            if isinstance(results, Results):
+                raise InputError("k is the number of clusters of a clustering, and this store holds a corpus")
+            results = stack.enter_context(cut_for_export(at, results, estimator_for, k, dest, worker_options))
+        summary = export_store(at, results, dest, formats, overwrite, worker_options, progress)
     warn_of_failures(summary.failures, "file", "could not be written")
     return summary
 

@@ -183,8 +183,8 @@ def predict(out: str, features: str, dest: str, lying: str | None, **given: Any)
     from consensus_dask.workflows.predict import predict_file
 
     source = _table_source(features, given, has_features=True)
-    table = predict_file(store_at(out), source, lying, absolute(dest), given["overwrite"], given["worker_options"])
-    display.predicted(table, dest)
+    counts = predict_file(store_at(out), source, lying, absolute(dest), given["overwrite"], given["worker_options"])
+    display.predicted(*counts, dest)
 
 
 COMMANDS = [combine, cluster_command, predict]

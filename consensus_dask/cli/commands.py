@@ -38,8 +38,11 @@ class Commands(click.Group):
 
 
 def _resume_hint(context: click.Context) -> str:
-    """Return a sentence to append to an error, saying that `fuse` can resume. For other commands it is empty."""
-    return " Any finished images are kept, and the same command resumes." * (context.invoked_subcommand == "fuse")
+    """Return a sentence to append to an error, saying that the command can resume. For others it is empty."""
+    kept = {"fuse": "images", "combine": "parts of a file", "cluster": "parts of a file"}.get(
+        str(context.invoked_subcommand)
+    )
+    return f" Any finished {kept} are kept, and the same command resumes." if kept else ""
 
 
 @click.group(

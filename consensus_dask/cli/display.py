@@ -264,12 +264,16 @@ def clustering(clustered: Clustered, out: str, seconds: float) -> None:
         and len(leading := consensus.by_k["score"].nlargest(3)) > 1
     ):
         say("\nThe best scores for k: " + ", ".join(f"{k} ({score:.3f})" for k, score in leading.items()) + ".")
-    say("\n".join(["", f"Mean confidence: {consensus.confidence.mean():.3f}.", *consensus.remarks()]))
+    say(
+        "\n".join(
+            ["", f"Mean confidence: {consensus.summed_confidence() / consensus.n_items:.3f}.", *consensus.remarks()]
+        )
+    )
 
 
-def predicted(table: pd.DataFrame, dest: str) -> None:
+def predicted(n_rows: int, n_unfamiliar: int, dest: str) -> None:
     """Print how many rows were labelled, and how many of them are unfamiliar."""
-    say(f"Labelled {count(len(table), 'row')}. The results are in {dest}.")
-    if n_unfamiliar := int(table["unfamiliar"].sum()):
-        share = n_unfamiliar / len(table)
+    say(f"Labelled {count(n_rows, 'row')}. The results are in {dest}.")
+    if n_unfamiliar:
+        share = n_unfamiliar / n_rows
         say(f"Unlike any row that was clustered, and flagged `unfamiliar`: {n_unfamiliar:,} ({share:.1%}).")

@@ -105,34 +105,40 @@ def group_argmax(group: Ints, values: Floats, n_groups: int) -> Ints:
 def label_rows(table: Ints) -> tuple[Ints, Ints]:
     """Label equal rows alike, as 0, 1, ... in order of first appearance. Return the labels and each label's first row.
 
-    A hash table with linear probing holds the first rows, and is never more than a third full. It starts small, since
-    most tables have few distinct rows. If it fills up, the labelling starts again in a larger one.
+    A hash table with linear probing holds the labels, and is never more than a third full. It starts small, since most
+    tables have few distinct rows, and is made anew, larger, when it fills up.
     """
-    labels = np.empty(len(table), np.int64)
-    first_row = np.empty(len(table), np.int64)
-    capacity = min(len(table), 2**15)
-    while True:
-        slots = np.empty(3 * capacity, np.int64)
+    n_rows, n_columns = table.shape
+    labels, first_row, keys = np.empty(n_rows, np.int64), np.empty(n_rows, np.int64), np.empty(n_rows, np.int64)
+    multipliers, multiplier = np.empty(n_columns, np.int64), np.int64(1)
+    for column in range(n_columns):
+        multipliers[column] = multiplier
+        multiplier = ((multiplier ^ (multiplier >> 29)) * HASH_MULTIPLIER) | 1
+    capacity, n_labels, row = min(n_rows, 2**13), 0, 0
+    while row < n_rows:
+        slots = np.empty(3 * capacity, np.int32)
         slots[:] = -1
-        n_labels = 0
-        for row in range(len(table)):
-            key = 0
-            for column in range(table.shape[1]):
-                key = (key ^ (key >> 29)) * HASH_MULTIPLIER + table[row, column]
-            slot = first_slot(key, len(slots))
-            while slots[slot] >= 0 and not equal_rows(table, row, slots[slot]):
+        for label in range(n_labels):
+            slot = first_slot(keys[label], len(slots))
+            while slots[slot] >= 0:
                 slot = slot + 1 if slot + 1 < len(slots) else 0
-            if slots[slot] >= 0:
-                labels[row] = labels[slots[slot]]
-            elif n_labels < capacity:
-                slots[slot], first_row[n_labels] = row, row
-                labels[row] = n_labels
+            slots[slot] = label
+        while row < n_rows and n_labels < capacity:
+            key = 0
+            for column in range(n_columns):
+                key += table[row, column] * multipliers[column]
+            slot = first_slot(key, len(slots))
+            while slots[slot] >= 0 and not (
+                keys[slots[slot]] == key and (n_columns == 1 or equal_rows(table, row, first_row[slots[slot]]))
+            ):
+                slot = slot + 1 if slot + 1 < len(slots) else 0
+            if slots[slot] < 0:
+                slots[slot], first_row[n_labels], keys[n_labels] = n_labels, row, key
                 n_labels += 1
-            else:
-                break
-        else:
-            return labels, first_row[:n_labels]
-        capacity = min(len(table), 8 * capacity)
+            labels[row] = slots[slot]
+            row += 1
+        capacity = min(n_rows, 8 * capacity)
+    return labels, first_row[:n_labels]
 
 
 @kernel

@@ -19,10 +19,10 @@ from consensus_dask.core.names import class_key, renaming
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.core.words import listed
 from consensus_dask.ensemble.consensus import Consensus
-from consensus_dask.ensemble.scores import number_clusters, score_consensus
-from consensus_dask.ensemble.table.counts import cluster_of_entries, count_table_in_blocks
-from consensus_dask.ensemble.table.rows import Rows, gets_cluster
-from consensus_dask.ensemble.table.sample import draw_sample
+from consensus_dask.ensemble.scores import score_consensus
+from consensus_dask.ensemble.table.counts import Clusters, cluster_of_entries, label_items
+from consensus_dask.ensemble.table.rows import Block, Rows, gets_cluster
+from consensus_dask.ensemble.table.sample import Sampler
 from consensus_dask.errors import InputError
 from consensus_dask.model.atoms import NO_VOTE, Atoms, find_atoms
 from consensus_dask.model.classes import MAX_CLASSES, ClassVotes, normalise_confusion
@@ -82,18 +82,16 @@ def combine_names(rows: Rows, options: CombineOptions) -> Consensus:
     rows = rows.with_labels(np.array(names.names, object)[names.of_group[groups.is_real]])
     groups, names = rows.groups, Names.of(rows, ())
     weights = _vote_weights(rows, names, options.random_state)
-    [voted] = rows.map_items(partial(_vote_on_rows, names, weights))
-    labels, k = number_clusters(voted)
-    name_of_cluster = np.zeros(k + 1, np.int64)
-    name_of_cluster[labels] = voted
+    voted, tally = label_items(rows, partial(_vote_on_rows, names, weights))
+    clusters, name_of_cluster = Clusters.of(rows, voted, tally), tally.clusters()
 
-    counts = count_table_in_blocks(rows, labels, k + 1)[:k]
+    counts = clusters.counts[: clusters.k]
     confusion, given = np.zeros((groups.n_members, len(names.names), len(names.names))), names.of_group[counts.indices]
     cells = groups.member[counts.indices], name_of_cluster[cluster_of_entries(counts)], given
     np.add.at(confusion, tuple(each[given != NO_VOTE] for each in cells), counts.data[given != NO_VOTE])
     return replace(
-        score_consensus(rows, labels, k, "vote"),
-        names=[names.names[index] for index in name_of_cluster[:k]],
+        score_consensus(rows, clusters, "vote"),
+        names=[names.names[index] for index in name_of_cluster],
         classes=names.names,
         confusion=normalise_confusion(confusion),
     )
@@ -102,7 +100,7 @@ def combine_names(rows: Rows, options: CombineOptions) -> Consensus:
 def _sampled_atoms(rows: Rows, names: Names, members: Ints, seed: int) -> Atoms:
     """Return the names that some members give to a sample of the rows, in the form in which masks have classes."""
     n_atoms = max(MAX_SAMPLE_CELLS // max(rows.groups.n_members, 2**8), 1)
-    sample = draw_sample(rows, n_atoms, n_atoms, np.zeros(len(rows), bool), seed)
+    sample = Sampler.of(rows, n_atoms, n_atoms, seed).draw(rows)
     values = np.vstack([names.of_group[sample.row_groups[:, members]], np.full(len(members), NO_VOTE)])  # never empty
     return find_atoms(values, np.append(sample.sizes, 0), background=None, ignore=NO_VOTE)[0]
 
@@ -121,10 +119,10 @@ def _vote_weights(rows: Rows, names: Names, seed: int) -> Floats:
     return weights
 
 
-def _vote_on_rows(names: Names, weights: Floats, row_groups: Array) -> list[Ints]:
+def _vote_on_rows(names: Names, weights: Floats, block: Block) -> Ints:
     """Return the index of each row's name, or -1 if it is noise to most members or seen by none."""
-    winners = _heaviest_names(row_groups, names.of_group, weights, len(names.names))
-    return [np.where(gets_cluster(row_groups), winners, -1)]
+    winners = _heaviest_names(block.row_groups, names.of_group, weights, len(names.names))
+    return np.where(gets_cluster(block.row_groups), winners, -1)
 
 
 @kernel

@@ -7,7 +7,8 @@ from consensus_dask.ensemble.classes import are_names, combine_names
 from consensus_dask.ensemble.consensus import Consensus
 from consensus_dask.ensemble.methods import load_method
 from consensus_dask.ensemble.methods.profile import has_too_many_groups
-from consensus_dask.ensemble.scores import number_clusters, score_consensus
+from consensus_dask.ensemble.scores import score_consensus
+from consensus_dask.ensemble.table.counts import Clusters
 from consensus_dask.ensemble.table.rows import Rows
 from consensus_dask.options import CombineOptions
 from consensus_dask.options.methods import COMBINE_METHODS, DEFAULT_COMBINE_METHOD
@@ -24,14 +25,14 @@ def combine_rows(rows: Rows, options: CombineOptions) -> Consensus:
         return combine_names(rows, options)
     method = options.method or ("fbes" if has_too_many_groups(rows.groups, options.k) else DEFAULT_COMBINE_METHOD)
     partition = load_method(method)(rows, replace(options, method=method))
-    labels, k = number_clusters(partition.labels)
-    consensus = replace(score_consensus(rows, labels, k, method), gap=partition.gap, converged=partition.converged)
+    clusters = Clusters.of(rows, partition.labels, partition.tally)
+    consensus = replace(score_consensus(rows, clusters, method), gap=partition.gap, converged=partition.converged)
     if COMBINE_METHODS[method].k != "refused":
         consensus = replace(consensus, recut=partial(_at_k, rows, replace(options, method=method)))
     if (hierarchy := partition.hierarchy) is None or consensus.sample is None:
         return consensus
-    has_structure = hierarchy.weights.has_structure and (k > 1 or options.k is not None)
-    find_evidence = partial(hierarchy.evidence, k, consensus.sample.groups)
+    has_structure = hierarchy.weights.has_structure and (clusters.k > 1 or options.k is not None)
+    find_evidence = partial(hierarchy.evidence, clusters.k, consensus.sample.groups)
     return replace(consensus, find_evidence=find_evidence, has_structure=has_structure)
 
 

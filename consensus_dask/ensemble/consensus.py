@@ -1,6 +1,6 @@
 """The result of combining a table of labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -11,6 +11,7 @@ import pandas as pd
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.core.words import count
 from consensus_dask.ensemble.table.coassociation import coassociation
+from consensus_dask.ensemble.table.parts import MAX_PART_ROWS, ItemArrays, ItemIds
 from consensus_dask.errors import InputError
 from consensus_dask.model.agreement import TWO_EXPERTS_NOTE
 from consensus_dask.options.checks import checked_count
@@ -19,7 +20,8 @@ from consensus_dask.plotting import figures
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-
+# The arrays that have an element for each item, and their columns in the table `items`.
+COLUMNS = {"labels": "label", "confidence": "confidence", "second_best": "second_best", "margin": "margin"}
 NO_MODEL = "new rows can be labelled only by a clustering of features that this version made: run `cluster`"
 
 
@@ -27,11 +29,12 @@ class HeatMapSample(NamedTuple):
     """The sample of items that is drawn in the heat map of the co-association matrix.
 
     `items` holds their indices. `groups`, of shape (n_items, n_members), holds the group that each member (input
-    clustering) puts them in. The names of the fields are keys in a store.
+    clustering) puts them in, and `labels` their clusters. The names of the fields are keys in a store.
     """
 
     items: Ints
     groups: Array
+    labels: Array
 
 
 class EvidenceForK(NamedTuple):
@@ -55,7 +58,8 @@ class RowModel(Protocol):
 class Consensus:
     """One clustering that stands for many, with scores for its items, its clusters and the members.
 
-    `combine` returns it, and so does `open_results` for a store of a clustering.
+    `combine` returns it, and so does `open_results` for a store of a clustering. From a store, each attribute that has
+    an element for each item is read when it is first asked for.
 
     Attributes
     ----------
@@ -109,21 +113,21 @@ class Consensus:
     'c'
     """
 
-    labels: Array
-    confidence: Array
+    item_arrays: ItemArrays
     experts: pd.DataFrame
     clusters: pd.DataFrame
     method: str
-    ids: "pd.Index[Any] | None" = None
+    item_ids: ItemIds | None = None
     gap: float | None = None
     converged: bool = True
     sample: HeatMapSample | None = None
-    second_best: Array | None = None
-    margin: Array | None = None
     has_structure: bool = True
     names: list[str] | None = None
     classes: list[str] | None = None
     confusion: Floats | None = None
+    # What spares a summary from reading every item, where it is known.
+    total_confidence: float | None = None
+    pivot_ids: "pd.Index[Any] | None" = None
     # What is needed only on request: the evidence, the way to another k, and the model for new rows.
     find_model: Callable[[], RowModel] | None = None
     find_evidence: Callable[[], EvidenceForK] | None = None
@@ -135,20 +139,58 @@ class Consensus:
         return self.gap == 0
 
     @property
+    def n_items(self) -> int:
+        return int(self.item_arrays["labels"].shape[0])
+
+    @cached_property
+    def labels(self) -> Array:
+        return np.asarray(self.item_arrays["labels"][:])
+
+    @cached_property
+    def confidence(self) -> Array:
+        return np.asarray(self.item_arrays["confidence"][:])
+
+    @cached_property
+    def second_best(self) -> Array | None:
+        return np.asarray(self.item_arrays["second_best"][:]) if "second_best" in self.item_arrays else None
+
+    @cached_property
+    def margin(self) -> Array | None:
+        return np.asarray(self.item_arrays["margin"][:]) if "margin" in self.item_arrays else None
+
+    @cached_property
+    def ids(self) -> "pd.Index[Any] | None":
+        return None if self.item_ids is None else self.item_ids[:]
+
+    @property
     def items(self) -> pd.DataFrame:
         """A row for each item, indexed by its id: `label`, `confidence`, `second_best` and `margin`."""
-        columns = {
-            "label": self.labels,
-            "confidence": self.confidence,
-            "second_best": self.second_best,
-            "margin": self.margin,
-        }
-        table = pd.DataFrame({name: each for name, each in columns.items() if each is not None}, self.ids, copy=False)
-        return table.assign(name=pd.Categorical.from_codes(self.labels, pd.Index(self.names))) if self.names else table
+        return self._table_of({name: getattr(self, name) for name in self.item_arrays}, self.ids)
+
+    def items_in_pieces(self) -> Iterator[pd.DataFrame]:
+        """Yield `items` a million or so rows at a time, so that a table of any length can be written out."""
+        step = getattr(self.item_arrays["labels"], "chunks", [MAX_PART_ROWS])[0]
+        for start in range(0, self.n_items, step):
+            rows = slice(start, min(start + step, self.n_items))
+            ids = pd.RangeIndex(rows.start, rows.stop) if self.item_ids is None else self.item_ids[rows]
+            yield self._table_of({name: values[rows] for name, values in self.item_arrays.items()}, ids)
+
+    def _table_of(self, arrays: dict[str, Array], ids: "pd.Index[Any] | None") -> pd.DataFrame:
+        table = pd.DataFrame({COLUMNS[name]: arrays[name] for name in COLUMNS if name in arrays}, ids, copy=False)
+        if not self.names:
+            return table
+        return table.assign(name=pd.Categorical.from_codes(arrays["labels"], pd.Index(self.names)))
+
+    def summed_confidence(self) -> float:
+        """Return the sum of the items' confidence, to which those in no cluster add nothing."""
+        return float(self.confidence.sum(dtype=float)) if self.total_confidence is None else self.total_confidence
 
     def named_clusters(self) -> pd.DataFrame:
         """Return `clusters` for people to read: with any names, and with each pivot's id."""
-        table = self.clusters if self.ids is None else self.clusters.assign(pivot=self.ids[self.clusters["pivot"]])
+        table = self.clusters
+        if self.item_ids is not None:
+            pivots = self.item_ids.take(table["pivot"].to_numpy()) if self.pivot_ids is None else self.pivot_ids
+            table = table.assign(pivot=pivots)
         return table.assign(name=self.names) if self.names else table
 
     @cached_property
@@ -169,7 +211,7 @@ class Consensus:
             return self
         if self.recut is None:
             raise InputError(f"this result, by the method {self.method}, can't be cut at another k")
-        return replace(self.recut(k), ids=self.ids)
+        return replace(self.recut(k), item_ids=self.item_ids)
 
     def predict(self, X: Any) -> pd.DataFrame:
         """Label new rows of features, if the result was made from features. A frame's columns are matched by name.
@@ -185,7 +227,7 @@ class Consensus:
         remarks = (
             [] if self.has_structure else ["No structure was found: no split is clearer than chance would make it."]
         )
-        if n_noise := np.count_nonzero(self.labels < 0):
+        if n_noise := self.n_items - self.clusters["size"].sum():
             remarks.append(f"Items labelled -1, being noise to most members or seen by none: {n_noise:,}.")
         if self.gap:
             remarks.append(f"Not proven optimal: a gap of {100 * self.gap:.2g}% is left.")
@@ -207,7 +249,7 @@ class Consensus:
             raise InputError("this store has no sample of the co-association: make it again with --overwrite")
         matrix = coassociation(self.sample.groups, self.sample.groups)
         np.fill_diagonal(matrix, 1)
-        labels, sizes = self.labels[self.sample.items], self.clusters["size"]
+        labels, sizes = self.sample.labels, self.clusters["size"]
         if k is not None and self.evidence is not None:
             labels = np.where(labels < 0, -1, self.evidence.sample_labels[:, self.by_k.index.get_loc(k)])
             sizes = pd.Series(labels[labels >= 0]).value_counts()
@@ -223,7 +265,7 @@ class Consensus:
         return figure
 
     def __repr__(self) -> str:
-        members, items = count(len(self.experts), "member"), count(len(self.labels), "item")
+        members, items = count(len(self.experts), "member"), count(self.n_items, "item")
         counts = f"{members} on {items}: {count(len(self.clusters), 'cluster')}"
         tables = [table.round(3).to_string(max_rows=12) for table in (self.clusters, self.experts)]
         return "\n".join([f"Consensus ({self.method}) of {counts}", *tables, *self.remarks()])

@@ -16,11 +16,11 @@ from functools import partial
 
 import numpy as np
 
-from consensus_dask.core.grouping import group_first_index
 from consensus_dask.core.types import Array, Bools, Floats, Ints
+from consensus_dask.ensemble.table.atoms import AtomIndex, find_row_atoms
 from consensus_dask.ensemble.table.coassociation import row_strips, sum_over_shared_groups
 from consensus_dask.ensemble.table.groups import in_real_group
-from consensus_dask.ensemble.table.rows import Rows
+from consensus_dask.ensemble.table.rows import Block, Rows
 from consensus_dask.errors import InputError
 
 # The candidates of each cluster, as in pivmet.
@@ -40,12 +40,14 @@ def find_mus_pivots(rows: Rows, labels: Ints, k: int) -> Ints:
     more zeros in its row of the co-association, and then to the first.
     """
     max_atoms = min(int((MAX_COMPARISONS / rows.groups.n_members) ** 0.5), MAX_ATOMS)
-    atoms = rows.find_atoms(max_atoms, labels)
+    atoms = find_row_atoms(rows, max_atoms, labels)
     if atoms is None:
         raise InputError(
             f"MUS compares all pairs of distinct rows, and there are more than {max_atoms:,}. {ALTERNATIVES}"
         )
-    row_groups, sizes, atom_of_item = atoms
+    row_groups, atom_labels, sizes, _ = atoms
+    index = AtomIndex.of(np.column_stack([row_groups, atom_labels]), np.arange(len(sizes)))
+    atom_of_item = rows.for_each_item(partial(_find_atoms_of, index), labels)[:]
     strips = list(row_strips(len(sizes), len(sizes)))
     n_zeros = np.concatenate(rows.parallel_map(partial(_count_zeros, row_groups, sizes), strips))
     candidates = _pick_candidates(labels, k, n_zeros[atom_of_item])
@@ -54,13 +56,16 @@ def find_mus_pivots(rows: Rows, labels: Ints, k: int) -> Ints:
     if k > 3:
         n_sets = _count_sets_among_candidates(candidate_groups)
     else:
-        atom_labels = labels[group_first_index(atom_of_item, len(sizes))]
         clusters = [(row_groups[atom_labels == cluster], sizes[atom_labels == cluster]) for cluster in range(k)]
         n_sets = [
             _count_sets_among_clusters(candidate_groups[own], clusters[:own] + clusters[own + 1 :]).tolist()
             for own in range(k)
         ]
     return np.array([items[counts.index(max(counts))] for items, counts in zip(candidates, n_sets, strict=True)])
+
+
+def _find_atoms_of(index: AtomIndex, block: Block) -> Ints:
+    return index.find(np.column_stack([block.row_groups, block.labels]))
 
 
 def _pick_candidates(labels: Ints, k: int, n_zeros: Floats) -> Ints:

@@ -10,17 +10,21 @@ These are the criteria (a) to (c) of Egidi, Pappadà, Pauli and Torelli, "Consen
 Their fourth criterion is in `mus.py`.
 """
 
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from consensus_dask.core.grouping import group_argmax, group_first_index, safe_divide
+from consensus_dask.core.grouping import group_argmax, group_sums
 from consensus_dask.core.types import Array, Floats, Ints
+from consensus_dask.ensemble.items import ItemScorer, ItemScores
 from consensus_dask.ensemble.mus import find_mus_pivots
+from consensus_dask.ensemble.table.atoms import find_row_atoms
 from consensus_dask.ensemble.table.coassociation import coassociation, row_strips
-from consensus_dask.ensemble.table.counts import CountTable, cluster_sizes, count_table_in_blocks, sum_entries_by_row
-from consensus_dask.ensemble.table.groups import Groups, count_voters
-from consensus_dask.ensemble.table.rows import Rows, sum_over_groups
+from consensus_dask.ensemble.table.counts import Clusters
+from consensus_dask.ensemble.table.parts import joined
+from consensus_dask.ensemble.table.rows import Block, Rows
 
 # The factors of inside(i) and outside(i) in the score that each criterion maximises.
 CRITERION_FACTORS = {"maxsumint": (1, 0), "minsumnoint": (0, -1), "maxsumdiff": (1, -1)}
@@ -28,6 +32,45 @@ CRITERION_FACTORS = {"maxsumint": (1, 0), "minsumnoint": (0, -1), "maxsumdiff": 
 MAX_EXACT_ATOMS = 10_000
 # Scores that agree to so many decimals are tied, so that rounding in sums of fractions picks no pivot.
 TIE_DECIMALS = 7
+
+
+class ClusterSums(NamedTuple):
+    """For each cluster that has any of some rows, in rising order: their summed inside(i), and the best of them.
+
+    That is the row `item`, which has the highest `score` and the groups `row_groups`. Ties go to the first. Sums of the
+    co-association are multiplied by the number of members, which makes them whole numbers where no label is missing.
+    """
+
+    cluster: Ints
+    inside: Floats
+    score: Floats
+    item: Ints
+    row_groups: Array
+
+    @classmethod
+    def of_block(cls, block: Block, scores: ItemScores, criterion: str) -> ClusterSums:
+        score, items = _score(scores.inside, scores.outside, criterion), block.start + np.arange(len(block.labels))
+        return cls(block.labels, scores.inside, score, items, block.row_groups).by_cluster()
+
+    @classmethod
+    def merged(cls, sums: Sequence[ClusterSums]) -> ClusterSums:
+        return cls(*joined(sums)).by_cluster()
+
+    def by_cluster(self) -> ClusterSums:
+        """Reduce the entries of each cluster to one."""
+        best = group_argmax(self.cluster, self.score, int(self.cluster.max()) + 1)
+        best, inside = best[best >= 0], group_sums(self.cluster, self.inside)[best >= 0]
+        return ClusterSums(self.cluster[best], inside, self.score[best], self.item[best], self.row_groups[best])
+
+    def first(self, k: int) -> ClusterSums:
+        """Return the `k` clusters alone, without the entry for the items that are in none."""
+        return ClusterSums._make(values[:k] for values in self)
+
+
+def _score(inside: Floats, outside: Floats, criterion: str) -> Floats:
+    """Return what a criterion maximises."""
+    inside_factor, outside_factor = CRITERION_FACTORS[criterion]
+    return (inside_factor * inside + outside_factor * outside).round(TIE_DECIMALS)
 
 
 def find_pivots(rows: Rows, labels: Ints, k: int, criterion: str) -> Ints:
@@ -38,40 +81,31 @@ def find_pivots(rows: Rows, labels: Ints, k: int, criterion: str) -> Ints:
     """
     if criterion == "mus":
         return find_mus_pivots(rows, labels, k)
-    inside, outside = coassociation_sums(rows, labels, count_table_in_blocks(rows, labels, k + 1))
-    return pivots_from_sums(labels, k, inside, outside, criterion)
+    clusters = Clusters.of(rows, np.where(labels < k, labels, -1), order=np.arange(k))
+    return summarise_clusters(rows, clusters, criterion).item
 
 
-def pivots_from_sums(labels: Ints, k: int, inside: Floats, outside: Floats, criterion: str = "maxsumdiff") -> Ints:
-    """Return the index of the item that best represents each of `k` clusters. Ties go to the first item.
-
-    `inside` and `outside` hold each item's summed co-association with its own cluster and with all other items. The
-    `criterion` "maxsumint" maximises the first, "minsumnoint" minimises the second, and "maxsumdiff" maximises their
-    difference. `labels` holds each item's cluster, or k for none.
-    """
-    inside_factor, outside_factor = CRITERION_FACTORS[criterion]
-    score = inside_factor * inside
-    score += outside_factor * outside
-    return group_argmax(labels, score.round(TIE_DECIMALS, out=score), k + 1)[:k]
+def summarise_clusters(rows: Rows, clusters: Clusters, criterion: str) -> ClusterSums:
+    """Return each cluster's summed co-association, and its pivot by a criterion other than "mus"."""
+    sum_block = partial(_sum_block, ItemScorer.of(clusters, rows.groups), criterion)
+    sums = sum_over_pairs(rows, clusters, criterion) or rows.summarise(sum_block, ClusterSums.merged, clusters.labels)
+    return sums.first(clusters.k)
 
 
-def coassociation_sums(rows: Rows, labels: Ints, counts: CountTable) -> list[Floats]:
-    """Return each item's summed co-association with the other items inside its cluster, and with those outside it.
+def _sum_block(scorer: ItemScorer, criterion: str, block: Block) -> ClusterSums:
+    return ClusterSums.of_block(block, scorer.score(block), criterion)
 
-    Both arrays are multiplied by the number of members (input clusterings), which makes them whole numbers where no
-    label is missing. `labels` holds each item's cluster, and `counts` is its contingency table with the members'
-    groups.
-    """
+
+def sum_over_pairs(rows: Rows, clusters: Clusters, criterion: str) -> ClusterSums | None:
+    """Return the exact sums of a table with missing labels. Return None if it has none, or too many distinct rows."""
     groups = rows.groups
-    has_missing_labels = groups.size[groups.is_unseen].any()
-    atoms = rows.find_atoms(MAX_EXACT_ATOMS, labels) if has_missing_labels else None
+    atoms = find_row_atoms(rows, MAX_EXACT_ATOMS, clusters.labels) if groups.size[groups.is_unseen].any() else None
     if atoms is None:
-        return rows.map_items(partial(_sums_from_counts, counts, groups), labels)
-    n_atoms = len(atoms.sizes)
-    atom_labels = labels[group_first_index(atoms.atom_of_item, n_atoms)]
-    sum_strip = partial(_sums_from_pairs, atoms.row_groups, atoms.sizes, atom_labels)
-    atom_sums = np.hstack(rows.parallel_map(sum_strip, list(row_strips(n_atoms, n_atoms))))
-    return [sums[atoms.atom_of_item] * groups.n_members for sums in atom_sums]
+        return None
+    row_groups, labels, sizes, first_item = atoms
+    sum_strip, strips = partial(_sums_from_pairs, row_groups, sizes, labels), list(row_strips(len(sizes), len(sizes)))
+    inside, outside = np.hstack(rows.parallel_map(sum_strip, strips)) * groups.n_members
+    return ClusterSums(labels, inside * sizes, _score(inside, outside, criterion), first_item, row_groups).by_cluster()
 
 
 def _sums_from_pairs(row_groups: Array, sizes: Floats, labels: Ints, strip: slice) -> Floats:
@@ -85,36 +119,3 @@ def _sums_from_pairs(row_groups: Array, sizes: Floats, labels: Ints, strip: slic
     block *= sizes
     same_cluster = labels[strip, None] == labels
     return np.array([block.sum(axis=1, where=same_cluster) - with_itself, block.sum(axis=1, where=~same_cluster)])
-
-
-def _sums_from_counts(counts: CountTable, groups: Groups, row_groups: Array, labels: Ints) -> tuple[Floats, Floats]:
-    """Return each row's summed co-association with its own cluster and with the rest, times the number of members.
-
-    `row_groups` holds the rows' group in each member (input clustering), and `labels` their clusters. The sums come
-    from `counts`, the whole table's contingency table of clusters × groups, so no pair is visited.
-
-    They are exact if no label is missing. Otherwise an item's mean co-association with a set of items is estimated as
-    the votes that join it to them, over all the votes that were cast on those pairs.
-    """
-    n_members, entry_group = groups.n_members, counts.indices
-    unseen_sizes = groups.size * groups.is_unseen
-    entry_values = [(counts.data - 1) * groups.is_real[entry_group]]
-    if unseen_sizes.any():
-        entry_values.append(counts.data * groups.is_unseen[entry_group])
-    sums = sum_entries_by_row(row_groups, labels, counts, np.stack(entry_values, axis=1))
-    inside = sums[0]
-    outside = sum_over_groups(row_groups, (groups.size - 1) * groups.is_real) - inside
-    if not unseen_sizes.any():
-        return inside, outside
-
-    n_voters = count_voters(row_groups)
-    n_inside = cluster_sizes(counts, groups)[labels] - 1
-    n_outside = groups.size.sum() / n_members - 1 - n_inside
-    # A vote is lost where a member saw this item but not the other. So take all missing labels, less those of the
-    # members who missed this item too.
-    lost_inside = counts[:, :n_members].sum(axis=1)[labels] - sums[1]
-    lost_outside = unseen_sizes.sum() - sum_over_groups(row_groups, unseen_sizes) - lost_inside
-    return (
-        inside * safe_divide(n_members * n_inside, n_voters * n_inside - lost_inside, 0.0),
-        outside * safe_divide(n_members * n_outside, n_voters * n_outside - lost_outside, 0.0),
-    )

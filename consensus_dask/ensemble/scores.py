@@ -4,16 +4,21 @@ Here the clusters are numbered 0 to k - 1, and label k marks the items outside a
 arrays. A `Consensus` has -1 in its place.
 """
 
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
-from consensus_dask.core.grouping import group_sums, renumber, safe_divide
-from consensus_dask.core.types import Array, Ints
+from consensus_dask.core.grouping import safe_divide
+from consensus_dask.core.types import Array, Bools, Floats, Ints
 from consensus_dask.ensemble.consensus import Consensus, HeatMapSample
-from consensus_dask.ensemble.items import score_items
-from consensus_dask.ensemble.pivots import coassociation_sums, pivots_from_sums
-from consensus_dask.ensemble.table.counts import CountTable, count_table_in_blocks, pair_votes
-from consensus_dask.ensemble.table.rows import Rows
+from consensus_dask.ensemble.items import ItemScorer
+from consensus_dask.ensemble.pivots import ClusterSums, sum_over_pairs
+from consensus_dask.ensemble.table.counts import Clusters, CountTable, pair_votes
+from consensus_dask.ensemble.table.parts import joined
+from consensus_dask.ensemble.table.rows import Block, Rows
 from consensus_dask.model.agreement import scores_from_pair_counts
 
 # The random items in the heat map. More show finer detail, and take longer to order and more room to store.
@@ -22,60 +27,64 @@ MAX_HEAT_MAP_ITEMS = 400
 MAX_HEAT_MAP_CLUSTERS = 50
 
 
-def number_clusters(labels: Ints) -> tuple[Ints, int]:
-    """Renumber cluster labels as 0 to k - 1 by first appearance, and return them with the number of clusters k.
+class Scored(NamedTuple):
+    """What the pass that scores the items learns besides: on the clusters, of the drawn items, and of all."""
 
-    Negative labels, which mean no cluster, become k, so that all labels can index an array.
-    """
-    is_clustered = labels >= 0
-    numbers, distinct = renumber(labels[is_clustered])
-    k = len(distinct)
-    numbered = np.full(len(labels), k)
-    numbered[is_clustered] = numbers
-    return numbered, k
+    sums: ClusterSums
+    drawn: HeatMapSample
+    total_confidence: float
 
-
-def mark_noise(labels: Ints, k: int) -> Array:
-    """Return the labels as int32, with the label `k`, which marks items in no cluster, replaced by -1."""
-    return np.append(np.arange(k, dtype=np.int32), np.int32(-1))[labels]
+    @classmethod
+    def merged(cls, summaries: Sequence[Scored]) -> Scored:
+        sums, drawn, totals = zip(*summaries, strict=True)
+        return cls(ClusterSums.merged(sums), HeatMapSample(*joined(drawn)), sum(totals))
 
 
-def score_consensus(rows: Rows, labels: Ints, k: int, method: str) -> Consensus:
+def score_consensus(rows: Rows, clusters: Clusters, method: str) -> Consensus:
     """Score a partition's items, clusters and input clusterings, and return it all as a `Consensus`.
 
-    `rows` is the table of input clusterings. `labels` holds each item's cluster from 0 to k - 1, or k for none, and no
-    cluster may be empty. `method` is the name to record in the result.
+    `rows` is the table of input clusterings, and `method` is the name to record in the result. A cluster's stability is
+    the mean co-association over the pairs inside it, and 1 if it has one item.
     """
-    counts = count_table_in_blocks(rows, labels, k + 1)
-    clusters = _score_clusters(rows, labels, k, counts)
-    confidence, second_best, margin = score_items(rows, labels, counts[:k])
-    experts = _score_members(rows, counts[:k])
-    items = _pick_heat_map_items(labels, clusters["size"].to_numpy(), clusters["pivot"].to_numpy())
-    sample = HeatMapSample(items, rows.take(items))
+    k, scorer = clusters.k, ItemScorer.of(clusters, rows.groups)
+    sizes = scorer.sizes[:k]
+    largest = np.argsort(-sizes, kind="stable")[:MAX_HEAT_MAP_CLUSTERS]
+    candidates, is_shown = _draw_heat_map_items(scorer.sizes, largest)
+    score_block = partial(_score_block, scorer, np.sort(candidates), is_shown)
+    scored, item_arrays = rows.run(score_block, Scored.merged, clusters.labels, is_result=True)
+    sums = (sum_over_pairs(rows, clusters, "maxsumdiff") or scored.sums).first(k)
+    stability = safe_divide(sums.inside / rows.groups.n_members, sizes * (sizes - 1), 1.0).clip(0, 1)
+    table = pd.DataFrame({"size": sizes.astype(np.int64), "stability": stability, "pivot": sums.item})
+
+    items, row_groups, labels = joined([scored.drawn, (sums.item[largest], sums.row_groups[largest], largest)])
+    first_drawn = candidates[np.isin(candidates, scored.drawn.items)][:MAX_HEAT_MAP_ITEMS]
+    shown = np.unique(items, return_index=True)[1]
+    shown = shown[np.isin(items[shown], np.append(first_drawn, sums.item[largest]))]
     return Consensus(
-        mark_noise(labels, k),
-        confidence,
-        experts,
-        clusters,
+        item_arrays,
+        _score_members(rows, clusters.counts[:k]),
+        table.rename_axis("cluster"),
         method,
-        sample=sample,
-        second_best=second_best,
-        margin=margin,
+        sample=HeatMapSample(items[shown], row_groups[shown], labels[shown].astype(np.int32)),
+        total_confidence=scored.total_confidence,
     )
 
 
-def _score_clusters(rows: Rows, labels: Ints, k: int, counts: CountTable) -> pd.DataFrame:
-    """Return a frame of the `k` clusters' size, stability and pivot (the index of the most representative item).
-
-    Stability is the mean co-association over the pairs inside the cluster, and 1 for a cluster of one item. `counts` is
-    the contingency table of `labels` with the groups of the input clusterings in `rows`.
-    """
-    inside, outside = coassociation_sums(rows, labels, counts)
-    sizes = np.bincount(labels, minlength=k)[:k]
-    summed_inside = group_sums(labels, inside, k)[:k] / rows.groups.n_members
-    stability = safe_divide(summed_inside, sizes * (sizes - 1.0), 1.0).clip(0, 1)
-    pivots = pivots_from_sums(labels, k, inside, outside)
-    return pd.DataFrame({"size": sizes, "stability": stability, "pivot": pivots}).rename_axis("cluster")
+def _score_block(
+    scorer: ItemScorer, candidates: Ints, is_shown: Bools, block: Block
+) -> tuple[Scored, dict[str, Array]]:
+    """Score one block, and pick out those of the sorted `candidates` for the heat map whose label `is_shown`."""
+    scores, k = scorer.score(block), len(is_shown) - 1
+    labels = np.where(block.labels < k, block.labels, -1).astype(np.int32)
+    drawn = candidates[slice(*np.searchsorted(candidates, [block.start, block.start + len(labels)]))] - block.start
+    drawn = drawn[is_shown[block.labels[drawn]]]
+    summary = Scored(
+        ClusterSums.of_block(block, scores, "maxsumdiff"),
+        HeatMapSample(block.start + drawn, block.row_groups[drawn], labels[drawn]),
+        float(scores.confidence.sum(dtype=np.float64)),
+    )
+    confidence, second_best, margin, *_ = scores
+    return summary, {"labels": labels, "confidence": confidence, "second_best": second_best, "margin": margin}
 
 
 def _score_members(rows: Rows, counts: CountTable) -> pd.DataFrame:
@@ -93,14 +102,13 @@ def _score_members(rows: Rows, counts: CountTable) -> pd.DataFrame:
     return scores
 
 
-def _pick_heat_map_items(labels: Ints, sizes: Array, pivots: Array) -> Ints:
-    """Return the sorted indices of the items to draw in the heat map of the co-association matrix.
+def _draw_heat_map_items(sizes: Floats, largest: Ints) -> tuple[Ints, Bools]:
+    """Return random items among which about enough for the heat map have a label that is shown; and those labels.
 
-    They are a random sample of the items of the largest clusters, and those clusters' representatives. `sizes` and
-    `pivots` hold each cluster's number of items and the index of its representative.
+    `sizes` has the items of each cluster, and last those in none. These are shown only if all clusters are `largest`.
     """
-    largest = np.argsort(-sizes, kind="stable")[:MAX_HEAT_MAP_CLUSTERS]
-    eligible = np.flatnonzero(np.isin(labels, largest)) if len(largest) < len(sizes) else None  # None is all items
-    n_eligible = len(labels if eligible is None else eligible)
-    drawn = np.random.default_rng(0).choice(n_eligible, min(n_eligible, MAX_HEAT_MAP_ITEMS), replace=False)
-    return np.union1d(drawn if eligible is None else eligible[drawn], pivots[largest])
+    is_shown = np.full(len(sizes), len(largest) == len(sizes) - 1)
+    is_shown[largest] = True
+    n_items = int(sizes.sum())
+    n_drawn = min(int(MAX_HEAT_MAP_ITEMS * n_items / sizes[is_shown].sum()), n_items)
+    return np.random.default_rng(0).choice(n_items, n_drawn, replace=False), is_shown

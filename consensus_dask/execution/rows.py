@@ -1,11 +1,11 @@
-"""A table of labels in blocks on the workers, and its co-association matrix as a lazy array.
+"""A table of labels in parts for the workers, and its co-association matrix as a lazy array.
 
-Dask is imported inside the functions that need it, since the import is slow and a table in memory does without.
+Dask is imported inside the functions that need it, since the import is slow and most tables do without.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
-from operator import itemgetter
+from functools import partial
+from itertools import batched, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,53 +16,68 @@ from consensus_dask.ensemble.table.coassociation import coassociation
 from consensus_dask.ensemble.table.conventions import Frame
 from consensus_dask.ensemble.table.groups import NoiseLabel, Vocabulary, encode_block, number_groups
 from consensus_dask.ensemble.table.inputs import Table
-from consensus_dask.ensemble.table.rows import Rows, block_starts, read_chunk_shape
-from consensus_dask.execution.maps import current_client, in_threads, side_by_side
+from consensus_dask.ensemble.table.parts import Division, Workspace
+from consensus_dask.ensemble.table.rows import EncodedPart, Rows, decode_part, read_vocabulary
+from consensus_dask.execution.maps import current_client, in_threads, kept_on_workers, side_by_side
+from consensus_dask.execution.workspaces import IN_MEMORY
 
 if TYPE_CHECKING:
     import dask.array as da
     from dask.delayed import Delayed
 
+# A table on a disk with up to so many cells is read once and held, at a byte or two a cell. Each pass reads a larger
+# one.
+MAX_HELD_CELLS = 2**26
+# An array whose chunks are longer than so many parts is held too, since each part would have to decode them whole.
+MAX_PARTS_IN_CHUNK = 4
 # The side of a chunk of the co-association matrix, which is one task and takes 67 MB.
 MATRIX_CHUNK_ITEMS = 4_096
 
 
-def load_rows(table: Table, noise: NoiseLabel) -> Rows:
-    """Read a table of cluster labels once, and return it as blocks of integer codes for the consensus methods.
+def load_rows(table: Table, noise: NoiseLabel, workspace: Workspace = IN_MEMORY) -> Rows:
+    """Find the groups of a table of cluster labels, and return it ready for the passes of the consensus methods.
 
-    `noise` is the label that means no cluster, if there is one. The blocks of a Dask or Zarr table stay on the workers
-    that read them, if there is a client. Other blocks are held in this process.
+    `noise` is the label that means no cluster, if there is one. The passes run in the `workspace`.
     """
-    values = table.values
-    blocks: Sequence[object]
-    vocabularies: Sequence[Vocabulary]
+    division, parts = _divide(table.values)
+    vocabulary, _ = workspace.run(read_vocabulary, Vocabulary.merged, parts)
+    groups, numbering = number_groups(vocabulary, table.names, noise)
+    return Rows(parts, division, groups, numbering, table.names, workspace, side_by_side)
+
+
+def _divide(values: LazyOrArray) -> tuple[Division, Sequence[object]]:
+    """Return a table's parts. Those that are held lie here if the table does, and otherwise on any workers."""
+    if hasattr(values, "dask"):  # it may be costly to compute, or come out differently each time
+        return _hold(*(_split_dask_frame(values) if hasattr(values, "columns") else _split_dask_array(values)))
+    division = Division.of(*values.shape)
     if isinstance(values, np.ndarray | pd.DataFrame):
-        starts = block_starts(*values.shape)
-        by_position = values.iloc if isinstance(values, pd.DataFrame) else values
-        raw_blocks = [by_position[start:stop] for start, stop in pairwise(starts)]
-        blocks, vocabularies = zip(*in_threads(encode_block, raw_blocks), strict=True)
-    else:
-        starts, lazy_blocks = _split_lazy_frame(values) if hasattr(values, "columns") else _split_lazy_array(values)
-        blocks, vocabularies = _encode_lazy_blocks(lazy_blocks)
-    groups, lookups = number_groups(vocabularies, table.names, noise)
-    return Rows(blocks, lookups, starts, groups, table.names, side_by_side)
+        return division, in_threads(EncodedPart.of, division.parts(values))
+    if (chunks := getattr(values, "chunks", None)) and chunks[0] > MAX_PARTS_IN_CHUNK * division.part_rows:
+        import dask.array as da
+
+        return _hold(*_split_dask_array(da.from_array(values, chunks, name=False)))
+    if values.shape[0] * values.shape[1] <= MAX_HELD_CELLS:
+        return division, kept_on_workers(EncodedPart.of, division.parts(values))
+    return division, division.parts(values)
 
 
-def _split_lazy_frame(frame: Frame) -> tuple[list[int], list[Delayed]]:
-    """Divide a Dask frame into blocks of rows that do not depend on its partitions.
+def _block_bounds(division: Division) -> list[int]:
+    """Return the first row of each block, followed by the number of rows."""
+    return [*range(0, division.n_rows, division.block_rows), division.n_rows]
 
-    Return the blocks' boundaries (each one's first row, then the number of rows), and a delayed pandas frame for each.
-    """
+
+def _split_dask_frame(frame: Frame) -> tuple[Division, list[Delayed]]:
+    """Divide a Dask frame whatever its partitions are, and return a delayed pandas frame for each block."""
     from dask.delayed import delayed
 
     partition_starts = np.cumsum([0, *frame.map_partitions(len).compute()]).tolist()
-    starts = block_starts(partition_starts[-1], len(frame.columns))
+    division = Division.of(partition_starts[-1], len(frame.columns))
     partitions, blocks = frame.to_delayed(), []
-    for start, stop in pairwise(starts):
+    for start, stop in pairwise(_block_bounds(division)):
         spanned = range(np.searchsorted(partition_starts, start, "right") - 1, np.searchsorted(partition_starts, stop))
         offset = partition_starts[spanned[0]]
         blocks.append(delayed(_join_partitions)([partitions[i] for i in spanned], start - offset, stop - offset))
-    return starts, blocks
+    return division, blocks
 
 
 def _join_partitions(partitions: list[pd.DataFrame], start: int, stop: int) -> pd.DataFrame:
@@ -70,39 +85,23 @@ def _join_partitions(partitions: list[pd.DataFrame], start: int, stop: int) -> p
     return pd.concat(partitions).iloc[start:stop]
 
 
-def _split_lazy_array(values: LazyOrArray) -> tuple[list[int], list[Delayed]]:
-    """Divide a 2D Dask or Zarr array into blocks of rows that do not depend on its chunks.
-
-    Return the blocks' boundaries (each one's first row, then the number of rows), and a delayed array for each.
-    """
-    import dask.array as da
-
-    array = values if isinstance(values, da.Array) else da.from_array(values, read_chunk_shape(values), name=False)
+def _split_dask_array(array: LazyOrArray) -> tuple[Division, list[Delayed]]:
+    """Divide a 2D Dask array whatever its chunks are, and return a delayed array for each block."""
     if np.isnan(array.shape).any():
         array = array.copy().compute_chunk_sizes()  # on a copy, since this changes the array
-    starts = block_starts(*array.shape)
-    in_blocks = array.rechunk((tuple(np.diff(starts).tolist()), -1), method="tasks")
-    return starts, in_blocks.to_delayed().ravel().tolist()
+    division = Division.of(*array.shape)
+    in_blocks = array.rechunk((division.block_rows, -1), method="tasks")
+    return division, in_blocks.to_delayed().ravel().tolist()
 
 
-def _encode_lazy_blocks(lazy_blocks: list[Delayed]) -> tuple[Sequence[object], Sequence[Vocabulary]]:
-    """Compute delayed blocks of a table of labels, and encode each as integers with `encode_block`.
-
-    Return each block's codes, which stay on the workers as futures if there is a client, and each block's `Vocabulary`,
-    which says what its codes stand for.
-    """
+def _hold(division: Division, blocks: list[Delayed]) -> tuple[Division, Sequence[object]]:
+    """Compute and encode delayed blocks, and return them as parts, which are futures if there is a client."""
     from dask.base import compute
     from dask.delayed import delayed
 
-    encoded = [delayed(encode_block, nout=2)(block) for block in lazy_blocks]
-    client = current_client()
-    if client is None:
-        blocks, vocabularies = zip(*compute(*encoded, scheduler="threads"), strict=True)
-        return blocks, vocabularies
-    # One call for the codes and the vocabularies, so that each block is read once.
-    futures = client.compute([delayed(itemgetter(part))(pair) for part in (0, 1) for pair in encoded])
-    n_blocks = len(lazy_blocks)
-    return futures[:n_blocks], client.gather(futures[n_blocks:])
+    encoded = batched(map(delayed(encode_block), blocks), division.part_rows // division.block_rows, strict=False)
+    parts = [delayed(EncodedPart)(span.start, list(own)) for span, own in zip(division.spans, encoded, strict=True)]
+    return division, client.compute(parts) if (client := current_client()) else compute(*parts, scheduler="threads")
 
 
 def lazy_coassociation(rows: Rows) -> da.Array:
@@ -110,12 +109,13 @@ def lazy_coassociation(rows: Rows) -> da.Array:
     import dask.array as da
     from dask.delayed import delayed
 
-    n_members = rows.groups.n_members
-    decoded_blocks = [
-        da.from_delayed(delayed(lookup.take)(delayed(block, traverse=False)), (stop - start, n_members), np.int32)
-        for block, lookup, (start, stop) in zip(rows.blocks, rows.lookups, pairwise(rows.starts), strict=True)
+    decode, n_members = partial(decode_part, rows.numbering), rows.groups.n_members
+    decoded = [
+        delayed(partial(decode, part))() if isinstance(part, tuple) else delayed(decode)(part) for part in rows.parts
     ]
-    row_groups = da.concatenate(decoded_blocks).rechunk((MATRIX_CHUNK_ITEMS, -1), method="tasks")
+    shapes = [(span.stop - span.start, n_members) for span in rows.division.spans]
+    by_part = [da.from_delayed(values, shape, np.int32) for values, shape in zip(decoded, shapes, strict=True)]
+    row_groups = da.concatenate(by_part).rechunk((MATRIX_CHUNK_ITEMS, -1), method="tasks")
     items = da.arange(len(rows), chunks=MATRIX_CHUNK_ITEMS)
     # The indices i and j run over the matrix's rows and columns, and m over the members.
     inputs = (row_groups, "im", items, "i", row_groups, "jm", items, "j")

@@ -71,3 +71,14 @@ def check_can_write(lock: Lock) -> None:
     """
     check_workers()
     lock.check()
+
+
+def check_task(build: str, url: str, lock: Lock | None) -> None:
+    """In a task that has read from `url`, raise `Stopped` unless its result may be written.
+
+    A worker that joins late gets tasks before it is checked, and a task may outlive the run that holds the `lock`.
+    """
+    if build != own_build() or not files.exists(url):
+        raise Stopped(f"a worker {probe.why_unfit(build, [url])}")
+    if lock:
+        lock.check()

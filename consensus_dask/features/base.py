@@ -58,8 +58,8 @@ class SampledEnsemble(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         more, and also flags the rows that are unlike any sampled one.
         """
         features = self._validate_features(X)
-        labels, confidence, *_ = self._model.score_rows(features)
-        return labels, confidence
+        scores = self._model.score_rows(features)
+        return scores["labels"], scores["confidence"]
 
     def _validate_features(self, X: FeaturesLike, reset: bool = False) -> Features:
         """Return `X` as a dense or CSR array of floats, or raise if it cannot be clustered.

@@ -12,7 +12,8 @@ from consensus_dask.ensemble.combine import combine_rows
 from consensus_dask.ensemble.consensus import Consensus, EvidenceForK
 from consensus_dask.ensemble.methods.cuts import ALL_K_UP_TO, ambiguity
 from consensus_dask.ensemble.methods.trees import average_linkage
-from consensus_dask.ensemble.table.rows import BlockMap, Rows
+from consensus_dask.ensemble.table.parts import BlockMap
+from consensus_dask.ensemble.table.rows import Rows
 from consensus_dask.errors import InputError
 from consensus_dask.features.copies import Distinct, with_copies, without_copies
 from consensus_dask.features.families.valleys import ValleyTree

@@ -1,27 +1,32 @@
 """Clustering features of any size: an estimator is fitted on a sample, and workers label the rest block by block."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from consensus_dask.core.grouping import group_first_index
-from consensus_dask.core.types import Array, Ints, LazyOrArray, is_sparse
-from consensus_dask.ensemble.consensus import Consensus
-from consensus_dask.ensemble.scores import mark_noise, number_clusters
-from consensus_dask.ensemble.table.coassociation import ALL
-from consensus_dask.ensemble.table.rows import BlockMap, read_chunk_shape
+from consensus_dask.core.grouping import group_first_index, group_sums, renumber
+from consensus_dask.core.types import Array, Floats, Ints, LazyOrArray, is_sparse
+from consensus_dask.ensemble.consensus import COLUMNS, Consensus
+from consensus_dask.ensemble.table.parts import (
+    Division,
+    ItemArrays,
+    Part,
+    Workspace,
+    joined,
+    joined_by_name,
+    no_summary,
+)
 from consensus_dask.features.model import FittedModel, as_text, check_finite, model_of
 from consensus_dask.features.projection import Features
-from consensus_dask.features.threads import run_tasks
+from consensus_dask.features.threads import one_thread
 
-# Bounds the rows in a block of an input without chunks, so that narrow features too make tasks for several workers.
-MAX_BLOCK_ROWS = 2**16
+# A row costs at least as much as so many features do, so that narrow features too make tasks for several workers.
+MIN_COLUMNS = 16
 
 
 class EnsembleEstimator(Protocol):
@@ -43,15 +48,33 @@ class EnsembleEstimator(Protocol):
         """Cluster the rows, and set `sample_indices_` and `consensus_`."""
 
 
-class FeatureBlock(NamedTuple):
-    """A reference to the slice `rows` of the feature array `source`, which a task reads where it runs."""
+class Census(NamedTuple):
+    """The labels of some rows in order of first appearance, each with its first row, size and summed confidence."""
 
-    source: LazyOrArray
-    rows: slice
+    label: Ints
+    first_row: Ints
+    size: Floats
+    confidence: Floats
 
-    def read(self) -> LazyOrArray:
-        """Return the block's rows, as a NumPy or sparse array."""
-        return self.source[self.rows]
+    @classmethod
+    def of(cls, start: int, scores: Mapping[str, Array]) -> Census:
+        """Count the rows from `start` on, which have these `scores`."""
+        labels = scores["labels"]
+        return cls.merged([cls(labels, start + np.arange(len(labels)), np.ones(len(labels)), scores["confidence"])])
+
+    @classmethod
+    def merged(cls, counted: Sequence[Census]) -> Census:
+        label, first_row, size, confidence = joined(counted)
+        entry, labels = renumber(label)
+        first = group_first_index(entry, len(labels))
+        return cls(labels, first_row[first], group_sums(entry, size), group_sums(entry, confidence))
+
+
+def divide_features(features: LazyOrArray) -> Division:
+    """Divide a table of features. No result depends on its parts, so each is at least as long as a stored chunk."""
+    division = Division.of(features.shape[0], max(features.shape[1], MIN_COLUMNS))
+    chunk_rows = (getattr(features, "chunks", None) or [0])[0]
+    return division._replace(part_rows=max(division.part_rows, chunk_rows))
 
 
 def cluster_features(
@@ -59,93 +82,106 @@ def cluster_features(
     feature_names: Sequence[object] | None,
     estimator: EnsembleEstimator,
     max_fit_rows: int,
-    parallel_map: BlockMap,
+    workspace: Workspace,
 ) -> Consensus:
     """Cluster all rows of `features`: fit the estimator on at most `max_fit_rows` random rows, and predict the rest.
 
-    `parallel_map` reads and labels the blocks of rows. The result has a label and a confidence for every row, but its
-    scores of the ensemble's members and its clusters' stability are those of the estimator's own sample.
+    The result has a label and a confidence for every row, but its scores of the ensemble's members and its clusters'
+    stability are those of the estimator's own sample.
     """
-    n_rows, (blocks, starts) = features.shape[0], _split_into_blocks(features)
+    n_rows, division = features.shape[0], divide_features(features)
     fit_rows = np.arange(min(n_rows, max_fit_rows))
     if n_rows > max_fit_rows:
         fit_rows = np.sort(np.random.default_rng(estimator.random_state).choice(n_rows, max_fit_rows, replace=False))
-    fit_rows_by_block = np.split(fit_rows % starts.step, np.searchsorted(fit_rows, starts[1:]))
-    parts = parallel_map(_check_and_take_rows, blocks, starts, fit_rows_by_block)
-    estimator.fit(sparse.vstack(parts) if is_sparse(parts[0]) else np.concatenate(parts))
+    estimator.fit(workspace.run(partial(_check_and_take_rows, fit_rows), _stacked, division.parts(features))[0])
 
     sampled_rows, consensus = fit_rows[estimator.sample_indices_], estimator.consensus_
     model = replace(model_of(consensus), feature_names=as_text(feature_names))
-    by_row = of_sample = [consensus.labels, consensus.confidence, consensus.second_best, consensus.margin]
-    if len(sampled_rows) < n_rows:
-        by_row = [*label_rows(features, model, parallel_map)[: len(of_sample)]]
-        for values, known in zip(by_row, of_sample, strict=True):
-            np.asarray(values)[sampled_rows] = known
-    return _extend_consensus(replace(consensus, find_model=model.itself), sampled_rows, *map(np.asarray, by_row))
-
-
-def label_rows(
-    features: LazyOrArray, model: FittedModel, parallel_map: BlockMap, columns: Ints | slice = ALL
-) -> list[Array]:
-    """Return what `FittedModel.score_rows` gives for some `columns` of all rows, which are read in blocks."""
-    results = run_tasks(parallel_map, partial(_label_block, model, columns), *_split_into_blocks(features))
-    return [np.concatenate(part) for part in zip(*results, strict=True)]
-
-
-def _split_into_blocks(features: LazyOrArray) -> tuple[list[FeatureBlock], range]:
-    """Return blocks that cover the rows, and the row at which each starts."""
-    block_rows = read_chunk_shape(features)[0]
-    starts = range(0, features.shape[0], block_rows if hasattr(features, "chunks") else min(block_rows, MAX_BLOCK_ROWS))
-    return [_make_block(features, start, stop) for start, stop in pairwise([*starts, features.shape[0]])], starts
-
-
-def _extend_consensus(
-    consensus: Consensus, sampled_rows: Ints, labels: Array, confidence: Array, second_best: Array, margin: Array
-) -> Consensus:
-    """Extend the `consensus` of a sample of rows to all rows, and return the new `Consensus`.
-
-    `sampled_rows` holds the sample's indices among all rows, and the other arrays cover all rows. Clusters are
-    numbered again by first appearance, and sizes and indices then refer to all rows. A cluster that has no row in the
-    sample gets its first row as its pivot (its representative).
-    """
-    numbered, k = number_clusters(labels)
-    first_rows = group_first_index(numbered, k + 1)[:k]
-    clusters = consensus.clusters.assign(pivot=sampled_rows[consensus.clusters["pivot"]]).reindex(labels[first_rows])
-    clusters["size"] = np.bincount(numbered, minlength=k)[:k]
-    clusters["pivot"] = np.where(clusters["pivot"].isna(), first_rows, clusters["pivot"]).astype(np.int64)
-    clusters.index = pd.RangeIndex(k, name="cluster")
-    sample = consensus.sample and consensus.sample._replace(items=sampled_rows[consensus.sample.items])
-    model = model_of(consensus)
-    highest = max(each.max() for each in (labels, second_best, model.cluster_of) if each is not None)
+    census, by_row = label_rows(features, model, sampled_rows, workspace)
+    census_of_clusters = Census._make(values[census.label >= 0] for values in census)
+    highest = max(
+        each.max() for each in (census.label, model.labels, model.second_best, model.cluster_of) if each is not None
+    )
     new_number = np.full(int(highest) + 2, -1, np.int32)  # the last is for -1
-    new_number[labels[first_rows]] = np.arange(k)
+    new_number[census_of_clusters.label] = np.arange(len(census_of_clusters.label))
+    renumber_rows = partial(_renumber_rows, by_row, new_number)
+    _, item_arrays = workspace.run(renumber_rows, no_summary, division.spans, division, is_result=True)
+    sample = consensus.sample
     return replace(
         consensus,
-        labels=mark_noise(numbered, k),
-        clusters=clusters,
-        sample=sample,
-        confidence=confidence,
-        second_best=new_number[second_best],
-        margin=margin,
+        item_arrays=item_arrays,
+        clusters=_clusters_of_all_rows(consensus.clusters, sampled_rows, census_of_clusters),
+        sample=sample and sample._replace(items=sampled_rows[sample.items], labels=new_number[sample.labels]),
+        total_confidence=float(census.confidence.sum()),
         recut=None,
         find_model=model.renumbered(new_number).itself,
     )
 
 
-def _make_block(features: LazyOrArray, start: int, stop: int) -> FeatureBlock:
-    """Return the block of the rows `start` to `stop`. Features in memory are sliced here, so only that part is sent."""
-    if isinstance(features, np.ndarray) or is_sparse(features):
-        return FeatureBlock(features[start:stop], slice(None))
-    return FeatureBlock(features, slice(start, stop))
+def label_rows(
+    features: LazyOrArray, model: FittedModel, sampled_rows: Ints, workspace: Workspace
+) -> tuple[Census, ItemArrays]:
+    """Label all rows by a model that was fitted on the `sampled_rows`, which rise, and which keep their own results."""
+    division = divide_features(features)
+    if len(sampled_rows) == division.n_rows:
+        by_row = {name: getattr(model, name) for name in COLUMNS}
+        return Census.of(0, by_row), by_row
+    with one_thread():  # Tasks in threads set and restore this limit in any order, so each must restore the same.
+        task = partial(_label_part, model, sampled_rows)
+        return workspace.run(task, Census.merged, division.parts(features), division)
 
 
-def _check_and_take_rows(block: FeatureBlock, start: int, rows: Ints) -> LazyOrArray:
-    """Check a whole block, which begins at the input's row `start`, and return the `rows` at these positions in it."""
-    check_finite(values := block.read(), start)
-    return values[rows]
+def predict_part(model: FittedModel, columns: Ints | slice, part: Part) -> dict[str, Array]:
+    """Return the scores of some new rows, of which the model's features are these `columns`."""
+    scores, start = [], part.start
+    for block in part.blocks():
+        check_finite(values := block[:, columns], start)
+        scores.append(model.score_rows(values, flag_unfamiliar=True))
+        start += values.shape[0]
+    return joined_by_name(scores)
 
 
-def _label_block(model: FittedModel, columns: Ints | slice, block: FeatureBlock, start: int) -> tuple[Array, ...]:
-    """Read some `columns` of the block that begins at the row `start`, and return what the model gives its rows."""
-    check_finite(values := block.read()[:, columns], start)
-    return model.score_rows(values)
+def _clusters_of_all_rows(clusters: pd.DataFrame, sampled_rows: Ints, census: Census) -> pd.DataFrame:
+    """Return a sample's `clusters` in the order of the `census`, with sizes and pivots that refer to all rows.
+
+    A cluster that has no row in the sample gets its first row as its pivot (its representative).
+    """
+    clusters = clusters.assign(pivot=sampled_rows[clusters["pivot"]]).reindex(census.label)
+    clusters["size"] = census.size.astype(np.int64)
+    clusters["pivot"] = np.where(clusters["pivot"].isna(), census.first_row, clusters["pivot"]).astype(np.int64)
+    return clusters.set_axis(pd.RangeIndex(len(clusters), name="cluster"))
+
+
+def _check_and_take_rows(rows: Ints, part: Part) -> tuple[Features, dict[str, Array]]:
+    """Check all values of a part, and return those of the table's rising `rows` that lie in it."""
+    taken, start = [], part.start
+    for block in part.blocks():
+        check_finite(block, start)
+        taken.append(block[rows[_between(rows, start, block.shape[0])] - start])
+        start += block.shape[0]
+    return _stacked(taken), {}
+
+
+def _between(rows: Ints, start: int, length: int) -> slice:
+    """Return where the rows from `start` to `start + length` are among some rising `rows`."""
+    return slice(*np.searchsorted(rows, [start, start + length]))
+
+
+def _stacked(blocks: Sequence[LazyOrArray]) -> Features:
+    stacked: Features = sparse.vstack(blocks) if is_sparse(blocks[0]) else np.concatenate(blocks)
+    return stacked
+
+
+def _label_part(model: FittedModel, sampled_rows: Ints, part: Part) -> tuple[Census, dict[str, Array]]:
+    """The task of `label_rows`."""
+    scores = joined_by_name([model.score_rows(block) for block in part.blocks()])
+    own = _between(sampled_rows, part.start, len(scores["labels"]))
+    for name, values in scores.items():
+        values[sampled_rows[own] - part.start] = getattr(model, name)[own]
+    return Census.of(part.start, scores), scores
+
+
+def _renumber_rows(by_row: ItemArrays, new_number: Array, rows: slice) -> tuple[None, dict[str, Array]]:
+    """Return the results of some rows with each label l, even -1, replaced by `new_number[l]`."""
+    scores = {name: values[rows] for name, values in by_row.items()}
+    return None, scores | {name: new_number[scores[name]] for name in ("labels", "second_best")}

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from consensus_dask.core.types import Array, Floats, Ints
-from consensus_dask.ensemble.table.rows import BlockMap
+from consensus_dask.ensemble.table.parts import BlockMap
 from consensus_dask.features.families.kmeans import run_kmeans
 from consensus_dask.features.projection import Features
 from consensus_dask.features.threads import one_thread, run_tasks

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from consensus_dask.core.types import Array, Floats, Ints, is_sparse
 from consensus_dask.core.words import count, listed
-from consensus_dask.ensemble.consensus import NO_MODEL, Consensus
+from consensus_dask.ensemble.consensus import COLUMNS, NO_MODEL, Consensus
 from consensus_dask.errors import InputError
 from consensus_dask.features.nearest import NeighbourIndex, squared_distances
 from consensus_dask.features.projection import Features, Projection
@@ -104,20 +104,28 @@ class FittedModel:
         inside: Floats = np.square(points - self.points[nearest]).sum(axis=1)
         return np.sqrt(inside + residuals + self.residuals[nearest])
 
-    def score_rows(self, features: Features) -> tuple[Array, ...]:
-        """Return each row's label, confidence, second-best cluster and margin, and whether it is unfamiliar.
+    def score_rows(self, features: Features, flag_unfamiliar: bool = False) -> dict[str, Array]:
+        """Return each row's label, confidence, second-best cluster and margin, by their names in a `Consensus`.
 
-        The scores are those of its nearest fitted row, or 0 if that has another label.
+        The scores are those of its nearest fitted row, or 0 if that has another label. With `flag_unfamiliar`, they are
+        0 too for a row that is unlike any fitted one, and the further array `unfamiliar` says which those are.
         """
         with one_thread():
             points, residuals = Projection(self.metric, self.mean, self.axes).with_residuals(features)
             nearest = self._index.find(points)
-            near_labels = self.labels[nearest]
+            near_labels, flags = self.labels[nearest], {}
             labels = near_labels if self.cluster_of is None else self.cluster_of[self._component(features, points)]
-            is_unfamiliar = self._distances(points, residuals, nearest) > self._familiar_within[nearest]
+            if flag_unfamiliar:
+                flags["unfamiliar"] = self._distances(points, residuals, nearest) > self._familiar_within[nearest]
         agrees = near_labels == labels
-        second_best = np.where(agrees, self.second_best[nearest], near_labels)
-        return labels, self.confidence[nearest] * agrees, second_best, self.margin[nearest] * agrees, is_unfamiliar
+        is_scored = agrees & ~flags.get("unfamiliar", np.False_)
+        return {
+            "labels": labels,
+            "confidence": np.where(is_scored, self.confidence[nearest], 0),
+            "second_best": np.where(agrees, self.second_best[nearest], near_labels),
+            "margin": np.where(is_scored, self.margin[nearest], 0),
+            **flags,
+        }
 
     def _component(self, features: Features, points: Floats) -> Ints:
         """Return each row's nearest centre, or the mixture's likeliest component."""
@@ -155,7 +163,7 @@ class FittedModel:
         columns = self.match_columns(names_of_columns(values), values.shape[1])
         features = as_numeric_rows(values.iloc[:, columns] if is_frame else values)
         check_finite(features, 0)
-        return predictions(self.score_rows(features), X.index if is_frame else None)
+        return predictions(self.score_rows(features, flag_unfamiliar=True), X.index if is_frame else None)
 
 
 class Sample(NamedTuple):
@@ -200,17 +208,14 @@ def model_of(consensus: Consensus) -> FittedModel:
     return cast(FittedModel, consensus.find_model())
 
 
-def predictions(scores: Sequence[Array], ids: pd.Index[Any] | None) -> pd.DataFrame:
-    """Return what `FittedModel.score_rows` gave as a table. An unfamiliar row has no confidence and no margin."""
-    labels, confidence, second_best, margin, is_unfamiliar = scores
-    confidence, margin = (np.where(is_unfamiliar, 0, each) for each in (confidence, margin))
-    columns = {"label": labels, "confidence": confidence, "second_best": second_best, "margin": margin}
-    return pd.DataFrame(columns | {"unfamiliar": is_unfamiliar}, ids)
+def predictions(scores: Mapping[str, Array], ids: pd.Index[Any] | None) -> pd.DataFrame:
+    """Return what `FittedModel.score_rows` gave as a table."""
+    return pd.DataFrame(dict(scores), ids).rename(columns=COLUMNS)
 
 
-def names_of_columns(values: object) -> list[str] | None:
+def names_of_columns(values: Any) -> list[str] | None:
     """Return the headings of a frame, or None if they merely count its columns, from 0 or from after the ids."""
-    if not isinstance(values, pd.DataFrame):
+    if not (isinstance(values, pd.DataFrame) or hasattr(values, "read_blocks")):
         return None
     names: list[object] = list(values.columns)
     return None if any(names == list(range(at, at + len(names))) for at in (0, 1)) else list(map(str, names))
@@ -227,7 +232,7 @@ def as_numeric_rows(values: Any) -> Any:
         if words := [str(name) for name, dtype in values.dtypes.items() if dtype.kind not in "biuf"]:
             raise InputError(f"features must be numbers, which these are not: {listed(words)}")
         return values.to_numpy(np.float64, na_value=np.nan)
-    if values.dtype.kind not in "biuf":
+    if not hasattr(values, "read_blocks") and values.dtype.kind not in "biuf":
         raise InputError(f"features must be numbers, not {values.dtype}")
     return sparse.csr_array(values) if is_sparse(values) else values
 

@@ -14,7 +14,7 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from consensus_dask.core.types import Array, Ints
-from consensus_dask.ensemble.table.rows import BlockMap
+from consensus_dask.ensemble.table.parts import BlockMap
 from consensus_dask.errors import InputError
 from consensus_dask.features.copies import Distinct
 from consensus_dask.features.families.communities import find_communities, merge_communities

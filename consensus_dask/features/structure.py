@@ -13,7 +13,7 @@ from operator import itemgetter
 import numpy as np
 
 from consensus_dask.core.types import Floats, Ints
-from consensus_dask.ensemble.table.rows import BlockMap
+from consensus_dask.ensemble.table.parts import BlockMap
 from consensus_dask.features.copies import with_copies
 from consensus_dask.features.families.valleys import ValleyTree
 from consensus_dask.features.resampling import (

@@ -6,7 +6,7 @@ from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-from consensus_dask.ensemble.table.rows import BlockMap
+from consensus_dask.ensemble.table.parts import BlockMap
 
 
 @cache

@@ -11,8 +11,9 @@ import os
 import re
 import shutil
 import stat
+import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -87,6 +88,12 @@ def kind_of(url: str) -> str | None:
     return None
 
 
+def size_of(url: str) -> int:
+    """Return the number of bytes in a file."""
+    with asking(url):
+        return int(filesystem(url).size(url) if is_remote(url) else os.path.getsize(url))
+
+
 def _is_folder(path: str) -> bool:
     """Tell whether a local path is a folder. Unlike `os.path.isdir`, raise if it is missing or can't be examined."""
     return stat.S_ISDIR(os.stat(path).st_mode)
@@ -136,6 +143,11 @@ def opened(url: str, mode: str = "rb", **options: str) -> Any:
     return fsspec.open(url, mode, compression, expand=False, **options, **storage_options(url))
 
 
+def opened_for_ranges(url: str) -> Any:
+    """Open a file of which only some stretches are wanted, so that nothing is read ahead."""
+    return filesystem(url).open(url, "rb", cache_type="none") if is_remote(url) else open(url, "rb")
+
+
 def read(url: str) -> bytes:
     """Return a file's content. Raise `FileNotFoundError` if it is not there."""
     with asking(url):
@@ -155,10 +167,10 @@ def read_if_there(url: str) -> bytes | None:
 
 def read_all(urls: Sequence[str]) -> list[bytes | None]:
     """Return the contents of several files, in order, with None for each that is not there."""
-    return _map_requests(read_if_there, urls, bool(urls) and is_remote(urls[0]))
+    return map_requests(read_if_there, urls, bool(urls) and is_remote(urls[0]))
 
 
-def _map_requests[Answer](request: Callable[[str], Answer], names: Sequence[str], remote: bool) -> list[Answer]:
+def map_requests[Answer](request: Callable[[str], Answer], names: Sequence[str], remote: bool) -> list[Answer]:
     """Return `request(name)` for each name, in order. If the storage is `remote`, the calls run in several threads."""
     if len(names) < 2 or not remote:
         return list(map(request, names))
@@ -200,9 +212,31 @@ def write(url: str, content: bytes, flush: bool = False) -> None:
         raise
 
 
+@contextmanager
+def local_draft(url: str, pieces: Iterable[bytes]) -> Iterator[str]:
+    """Write a file piece by piece to a local disk, and yield its path, for `publish` to put at `url`."""
+    folder = tempfile.gettempdir() if is_remote(url) else url.rpartition("/")[0]
+    draft = f"{folder}/{partial_name()}"
+    try:
+        with asking(url, "written"):
+            os.makedirs(folder or "/", exist_ok=True)
+        for piece in pieces:
+            with asking(url, "written"), open(draft, "ab") as stream:
+                stream.write(piece)
+        yield draft
+    finally:
+        remove(draft)
+
+
+def publish(draft: str, url: str) -> None:
+    """Replace the file at `url` atomically with one from `local_draft`."""
+    with asking(url, "written"):
+        filesystem(url).put_file(draft, url) if is_remote(url) else os.replace(draft, url)
+
+
 def write_all(folder: str, contents: Mapping[str, bytes]) -> None:
     """Write several files, in any order. `contents` maps each file's path, relative to `folder`, to its bytes."""
-    _map_requests(lambda key: write(f"{folder}/{key}", contents[key]), list(contents), is_remote(folder))
+    map_requests(lambda key: write(f"{folder}/{key}", contents[key]), list(contents), is_remote(folder))
 
 
 def create(url: str, content: bytes) -> None:
@@ -243,7 +277,7 @@ def move_all(source: str, target: str, keys: Sequence[str]) -> None:
             except NotImplementedError:
                 write(new, read(old))
 
-    _map_requests(move, keys, is_remote(source))
+    map_requests(move, keys, is_remote(source))
 
 
 def remove(url: str) -> None:

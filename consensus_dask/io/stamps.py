@@ -32,6 +32,12 @@ def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
+def checksum_of_file(url: str) -> str:
+    """Return the `checksum` of a file's content, which is never held whole."""
+    with files.asking(url), filesystem(url).open(url) if is_remote(url) else open(url, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+
+
 def digest(*values: object) -> str:
     """Return a checksum of values that JSON can hold."""
     return checksum(json.dumps(values, sort_keys=True).encode())
@@ -136,6 +142,6 @@ def _content(states: list[FileState]) -> list[tuple[str, int, str | None]]:
 def _hashed(state: FileState) -> str:
     """Return the checksum of a file, which is read once for each state that it is in."""
     try:
-        return checksum(files.read(state.url))
+        return checksum_of_file(state.url)
     except FileNotFoundError:
         raise MissingInput(state.url) from None

@@ -1,8 +1,8 @@
 """Zarr arrays at a path or URL. Every array that the package writes goes through `write_arrays`.
 
 Chunks are encoded and decoded in memory, and the files pass through this module. That gives each file a checksum as it
-is written, and lets a reader check it, where Zarr alone would read a lost chunk as zeros. A chunk of numbers is just
-their bytes through Zstandard, which is called directly, since Zarr spends 2 ms on any array, however small.
+is written, and lets a reader check it, where Zarr alone would read a lost chunk as zeros. The codecs of numbers and of
+text are called directly, since Zarr spends 2 ms on any array, however small.
 """
 
 import json
@@ -15,7 +15,7 @@ from uuid import uuid4
 
 import numpy as np
 import zarr
-from numcodecs import Zstd
+from numcodecs import VLenUTF8, Zstd
 from zarr.codecs import ZstdCodec
 from zarr.core.buffer.cpu import Buffer
 from zarr.storage import MemoryStore, StorePath
@@ -72,12 +72,31 @@ def write_arrays(folder: str, arrays: Mapping[str, NewArray]) -> Checksums:
     return dict(sorted(checksums.items()))
 
 
+def write_rows(folder: str, arrays: Mapping[str, Array], n_rows: int, chunk_rows: int, chunk: int) -> Checksums:
+    """Write the chunk with this number of some 1D arrays, and with the first their metadata. Return the checksums."""
+    contents = dict[str, bytes]()
+    for name, values in arrays.items():
+        metadata = _metadata((n_rows,), values.dtype, (min(chunk_rows, n_rows),), None)
+        contents |= _encode_chunks(f"{name}/", metadata, (chunk * chunk_rows,), values)
+        if chunk == 0:
+            contents[f"{name}/{METADATA}"] = metadata
+    return _write(folder, contents)
+
+
 class Layout(NamedTuple):
-    """How an array is stored. `numbers` is the type of its elements if its chunks are as `write_arrays` has numbers."""
+    """How an array is stored. `elements` is their type, with object for text; or None if its codecs are not ours."""
 
     shape: Shape
     chunks: Shape
-    numbers: np.dtype | None
+    elements: np.dtype | None
+
+    @property
+    def is_text(self) -> bool:
+        return self.elements == np.dtype(object)
+
+    def blank(self, shape: Sequence[int]) -> Array:
+        """Return an array of the fill value."""
+        return np.full(shape, "", object) if self.is_text else np.zeros(shape, self.elements)
 
     def chunks_in(self, region: tuple[slice, ...]) -> Iterator[tuple[str, tuple[slice, ...], tuple[slice, ...]]]:
         """Yield each chunk that a region touches: its path, and their overlap within the chunk and within the
@@ -102,7 +121,9 @@ def _layout(metadata: bytes) -> Layout:
     """Return the layout that the content of an array's `zarr.json` describes."""
     about = json.loads(metadata)
     shape, chunks = tuple(about["shape"]), tuple(about["chunk_grid"]["configuration"]["chunk_shape"])
-    is_plain = [codec["name"] for codec in about["codecs"]] == ["bytes", "zstd"] and about["data_type"] in NUMBER_TYPES
+    if (codecs := [codec["name"] for codec in about["codecs"]]) == ["vlen-utf8", "zstd"]:
+        return Layout(shape, chunks, np.dtype(object))
+    is_plain = codecs == ["bytes", "zstd"] and about["data_type"] in NUMBER_TYPES
     return Layout(shape, chunks, np.dtype(about["data_type"]).newbyteorder("<") if is_plain else None)
 
 
@@ -118,7 +139,7 @@ def _metadata(shape: Shape, dtype: np.dtype, chunks: Shape, axes: tuple[str, ...
 def _metadata_like(n_axes: int, dtype: np.dtype, axes: tuple[str, ...] | None) -> dict[str, Any]:
     """Return the metadata that Zarr gives an array of one element."""
     memory: dict[str, Any] = {}
-    compressor = ZstdCodec(level=ZSTD_LEVEL)
+    compressor, dtype = ZstdCodec(level=ZSTD_LEVEL), np.dtypes.StringDType() if dtype.kind == "O" else dtype
     zarr.create_array(
         memory, shape=(1,) * n_axes, dtype=dtype, compressors=compressor, dimension_names=axes, zarr_format=3
     )
@@ -149,13 +170,13 @@ def _encode_chunks(prefix: str, metadata: bytes, corner: Shape, block: Array) ->
     """
     layout, chunks = _layout(metadata), dict[str, Any]()
     region = tuple(slice(at, at + n) for at, n in zip(corner, block.shape, strict=True))
-    if layout.numbers is None:
+    if layout.elements is None:
         _in_memory(metadata, chunks)[region] = block
         return {prefix + key: chunk.to_bytes() for key, chunk in chunks.items()}
     for key, in_chunk, in_block in layout.chunks_in(region):
-        chunk = np.zeros(layout.chunks, layout.numbers)
+        chunk = layout.blank(layout.chunks)
         chunk[in_chunk] = block[in_block]
-        chunks[prefix + key] = bytes(Zstd(ZSTD_LEVEL).encode(chunk))
+        chunks[prefix + key] = bytes(Zstd(ZSTD_LEVEL).encode(VLenUTF8().encode(chunk) if layout.is_text else chunk))
     return chunks
 
 
@@ -215,19 +236,19 @@ class StoredArray:
         """The shape of one stored chunk."""
         return _layout(self.metadata).chunks
 
-    def __getitem__(self, region: tuple[slice, ...]) -> Array:
-        layout = _layout(self.metadata)
+    def __getitem__(self, region: slice | tuple[slice, ...]) -> Array:
+        layout, region = _layout(self.metadata), region if isinstance(region, tuple) else (region,)
         places = list(layout.chunks_in(region))
         contents = zip(places, self.read([f"{self.name}/{key}" for key, _, _ in places]), strict=True)
         found = [(place, content) for place, content in contents if content is not None]
-        if layout.numbers is None:
+        if layout.elements is None:
             chunks = {key: Buffer.from_bytes(content) for (key, _, _), content in found}
             return np.asarray(_in_memory(self.metadata, chunks)[region])
-        values = np.zeros(
-            [len(range(size)[part]) for part, size in zip(region, layout.shape, strict=True)], layout.numbers
-        )
+        values = layout.blank([len(range(size)[part]) for part, size in zip(region, layout.shape, strict=True)])
         for (_, in_chunk, in_region), content in found:
-            values[in_region] = np.frombuffer(Zstd().decode(content), layout.numbers).reshape(layout.chunks)[in_chunk]
+            plain = Zstd().decode(content)
+            chunk = VLenUTF8().decode(plain) if layout.is_text else np.frombuffer(plain, layout.elements)
+            values[in_region] = chunk.reshape(layout.chunks)[in_chunk]
         return values
 
     def in_memory(self) -> Array:

@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 from consensus_dask.core.words import count, counted
 from consensus_dask.errors import InputError
 from consensus_dask.io.exports.listing import ExportList
-from consensus_dask.io.exports.tables import encode_table
+from consensus_dask.io.exports.tables import encode_pieces, encode_table
 from consensus_dask.options.formats import EXPORTED_TABLES, TABLE_FORMAT_OF, ZARR_MASKS, suffix_of
 from consensus_dask.options.methods import FUSE_METHODS
 from consensus_dask.segmentation.legend import colour_name
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from consensus_dask.ensemble.consensus import Consensus
 
 PROVENANCE_FILE = "provenance.txt"
-Documents = dict[str, Callable[[], bytes]]
-"""For each path within an export's folder, the function that makes the file's content."""
+Documents = dict[str, Callable[[], bytes | Iterator[bytes]]]
+"""For each path within an export's folder, the function that makes the file's content, whole or in pieces."""
 
 
 def plan_documents(
@@ -41,12 +41,10 @@ def plan_documents(
         if is_one_table:
             raise InputError(f"give a folder, not {dest}")
         return ExportList(dest), {} if results.contents.damaged else _corpus_documents(results, table_suffix)
-    items = results.items.rename_axis("item" if results.ids is None else str(results.ids.name or "id"))
     if is_one_table:
         folder, _, name = dest.rpartition("/")
-        return ExportList(folder, only=name), {name: partial(encode_table, items, suffix_of(name))}
-    clusters = results.named_clusters()
-    tables = {"labels": items, "experts": results.experts, "clusters": clusters}
+        return ExportList(folder, only=name), {name: partial(_labels, results, suffix_of(name))}
+    tables = {"experts": results.experts, "clusters": results.named_clusters()}
     if results.evidence is not None:
         tables["by_k"] = results.by_k
     if results.confusion is not None:
@@ -54,9 +52,15 @@ def plan_documents(
             [results.experts.index, *[results.classes or []] * 2], names=["expert", "name", "given"]
         )
         tables["confusion"] = pd.DataFrame({"share": results.confusion.ravel()}, cells).query("share > 0")
-    return ExportList(dest), {
-        name + table_suffix: partial(encode_table, each, table_suffix) for name, each in tables.items()
-    }
+    documents: Documents = {f"labels{table_suffix}": partial(_labels, results, table_suffix)}
+    documents |= {name + table_suffix: partial(encode_table, each, table_suffix) for name, each in tables.items()}
+    return ExportList(dest), documents
+
+
+def _labels(consensus: Consensus, suffix: str) -> Iterator[bytes]:
+    """Yield the file with a row for each item of a clustering."""
+    heading = "item" if consensus.item_ids is None else str(consensus.item_ids.name or "id")
+    return encode_pieces((piece.rename_axis(heading) for piece in consensus.items_in_pieces()), suffix)
 
 
 def _corpus_documents(results: Results[Any], suffix: str) -> Documents:

@@ -2,8 +2,8 @@
 
 import json
 import shutil
-from collections.abc import Callable
-from dataclasses import fields
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, fields
 from functools import cache, partial
 from typing import Any
 
@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from consensus_dask.core.types import Array, LazyOrArray
-from consensus_dask.ensemble.consensus import Consensus, EvidenceForK, HeatMapSample
+from consensus_dask.core.types import Array, Ints, LazyOrArray
+from consensus_dask.ensemble.consensus import COLUMNS, Consensus, EvidenceForK, HeatMapSample
 from consensus_dask.errors import InputError
 from consensus_dask.features.model import FittedModel
 from consensus_dask.io import files
-from consensus_dask.io.stamps import checksum
+from consensus_dask.io.stamps import Checksums, checksum
 from consensus_dask.io.urls import is_remote
-from consensus_dask.io.zarr_arrays import METADATA, NewArray, group_metadata, write_arrays
+from consensus_dask.io.zarr_arrays import METADATA, NewArray, StoredArray, group_metadata, write_arrays
 from consensus_dask.store import format1
 from consensus_dask.store.drafts import CheckedFiles, Draft, staged_results
 from consensus_dask.store.layout import Store
@@ -43,26 +43,48 @@ def check_room(store: Store, items: int) -> None:
         raise InputError(f"{size}, but only {free / 1e9:,.1f} GB are free at {store.url}")
 
 
+@dataclass(frozen=True)
+class StoredIds:
+    """The `ItemIds` in a store."""
+
+    values: StoredArray
+    name: Hashable
+
+    def __getitem__(self, rows: slice) -> pd.Index[Any]:
+        return _as_index(self.values[rows], self.name)
+
+    def take(self, indices: Ints) -> pd.Index[Any]:
+        """Return some ids, holding one chunk at a time."""
+        step, order = self.values.chunks[0], np.argsort(indices)
+        chunk, place = np.divmod(indices[order], step)
+        found = [self.values[at * step : (at + 1) * step][place[chunk == at]] for at in np.unique(chunk).tolist()]
+        return _as_index(np.concatenate([self.values[:0], *found])[np.argsort(order)], self.name)
+
+
+def _as_index(ids: Array, name: Hashable) -> pd.Index[Any]:
+    return pd.Index(ids if ids.dtype.kind in "iu" else pd.array(ids.astype(object, copy=False), "str"), name=name)
+
+
 def save_consensus(
     store: Store,
     header: ClusteringHeader,
     consensus: Consensus,
     coassociation: LazyOrArray | None,
     check_can_write: Callable[[], None],
+    begun: tuple[str, Checksums] | None = None,
 ) -> None:
     """Write a consensus clustering to the store, replacing any earlier result.
 
     `header` records the run's input and options. `coassociation` is the matrix of items × items to store too, or None.
     `check_can_write` is called before the arrays are written and before they are committed, and raises to prevent it.
+    If workers have `begun` a draft with the arrays for each item, this is its folder and their checksums.
     """
-    arrays = {"labels": consensus.labels, "confidence": consensus.confidence}
+    arrays = dict(consensus.item_arrays)
     arrays |= {f"clusters/{name}": column.to_numpy() for name, column in consensus.clusters.items()}
     groups = {f"clusters/{METADATA}": encode(header)}  # with a spare copy of the header
     if consensus.sample is not None:
         arrays |= {f"sample/{name}": values for name, values in consensus.sample._asdict().items()}
         groups[f"sample/{METADATA}"] = group_metadata({})
-    if consensus.second_best is not None and consensus.margin is not None:
-        arrays |= {"second_best": consensus.second_best, "margin": consensus.margin}
     if consensus.evidence is not None:
         arrays["sample/labels_by_k"] = consensus.evidence.sample_labels.astype(np.int32)
     if consensus.find_model is not None:
@@ -70,16 +92,22 @@ def save_consensus(
         groups[f"model/{METADATA}"] = group_metadata({})
     if consensus.confusion is not None:
         arrays["confusion"] = consensus.confusion
-    if consensus.ids is not None:
-        arrays["ids"] = _storable_ids(consensus.ids)
+    if (ids := consensus.item_ids) is not None:
+        arrays["ids"] = ids.values if isinstance(ids, StoredIds) else storable_ids(ids[:])
+        pivots = ids.take(arrays["clusters/pivot"]) if consensus.pivot_ids is None else consensus.pivot_ids
+        arrays["clusters/pivot_id"] = storable_ids(pivots)
     if coassociation is not None:
         arrays["coassociation"] = coassociation
     check_can_write()
-    draft = Draft.begin(store, store.url)
+    draft, written = (Draft(store.url, begun[0]), begun[1]) if begun else (Draft.begin(store, store.url), {})
     if not draft.is_staged:
         store.write_header(header)
     files.write_all(draft.folder, groups)
-    checksums = write_arrays(draft.folder, {name: NewArray(values, CHUNK_ITEMS) for name, values in arrays.items()})
+    new = {
+        name: NewArray(values, CHUNK_ITEMS) for name, values in arrays.items() if not isinstance(values, StoredArray)
+    }
+    checksums = {key: value for key, value in written.items() if key.partition("/")[0] in arrays.keys() - new}
+    checksums |= write_arrays(draft.folder, new)
     checksums |= {key: checksum(content) for key, content in groups.items()}
     check_can_write()
     record = replace(header, result=_header_result(consensus), files=checksums, finished=True)
@@ -87,12 +115,13 @@ def save_consensus(
     draft.put_in_place(store, record)
 
 
-def _storable_ids(ids: pd.Index[Any]) -> Array:
+def storable_ids(ids: pd.Index[Any]) -> Array:
     """Return the items' ids as whole numbers if they are, and otherwise as text."""
     if isinstance(ids.dtype, np.dtype) and ids.dtype.kind in "iu":
         return ids.to_numpy()
-    names = ["/".join(map(str, levels)) for levels in ids] if ids.nlevels > 1 else list(map(str, ids.tolist()))
-    return np.array(names, np.dtypes.StringDType())
+    if ids.dtype.type is str and not ids.hasnans:
+        return ids.to_numpy(object)
+    return np.array(["/".join(map(str, each)) if ids.nlevels > 1 else str(each) for each in ids.tolist()], object)
 
 
 def _header_result(consensus: Consensus) -> ClusteringResult:
@@ -105,7 +134,7 @@ def _header_result(consensus: Consensus) -> ClusteringResult:
         return msgspec.convert(json.loads(table.to_json(orient="split", double_precision=15)), StoredTable)
 
     by_k = consensus.evidence and stored(consensus.by_k)
-    id_name = None if consensus.ids is None or consensus.ids.name is None else str(consensus.ids.name)
+    id_name = None if consensus.item_ids is None or consensus.item_ids.name is None else str(consensus.item_ids.name)
     gap = None if consensus.gap is None else float(consensus.gap)
     return ClusteringResult(
         consensus.method,
@@ -117,34 +146,38 @@ def _header_result(consensus: Consensus) -> ClusteringResult:
         consensus.has_structure,
         consensus.names,
         consensus.classes,
+        consensus.total_confidence,
     )
 
 
 def load_consensus(store: Store) -> Consensus:
-    """Return the consensus clustering in a store, verifying each file's checksum if the store has checksums."""
+    """Open the clustering in a store. Each file's checksum, if the store has any, is verified when the file is read."""
     result, stored = _open_result(store)
 
     def read(name: str) -> Array:
         """Read the whole of the stored array that has this name."""
         return stored.array(name).in_memory()
 
-    labels, clusters = read("labels"), pd.DataFrame({name: read(f"clusters/{name}") for name in CLUSTER_COLUMNS})
+    item_arrays = {name: stored.array(name) for name in COLUMNS if name in ("labels", "confidence") or stored.has(name)}
+    clusters, sample = pd.DataFrame({name: read(f"clusters/{name}") for name in CLUSTER_COLUMNS}), None
     if isinstance(stored, format1.UncheckedFiles):
-        format1.check_sizes(store, labels, clusters["size"].to_numpy())
-    ids = read("ids") if stored.has("ids") else None
+        format1.check_sizes(store, read("labels"), clusters["size"].to_numpy())
+    if stored.has("sample/items"):
+        items = read("sample/items")
+        labels = read("sample/labels") if stored.has("sample/labels") else read("labels")[items]
+        sample = HeatMapSample(items, read("sample/groups"), labels)
     by_k = None if result.by_k is None else _as_frame(result.by_k, "k")
     return Consensus(
-        labels=labels,
-        confidence=read("confidence"),
+        item_arrays=item_arrays,
         experts=_as_frame(result.experts, "expert").astype({"groups": int}),
         clusters=clusters.rename_axis("cluster"),
         method=result.method,
-        ids=None if ids is None else pd.Index(ids if ids.dtype.kind in "iu" else ids.tolist(), name=result.id_name),
+        item_ids=StoredIds(stored.array("ids"), result.id_name) if stored.has("ids") else None,
         gap=result.gap,
         converged=result.converged,
-        sample=HeatMapSample(read("sample/items"), read("sample/groups")) if stored.has("sample/items") else None,
-        second_best=read("second_best") if stored.has("second_best") else None,
-        margin=read("margin") if stored.has("margin") else None,
+        sample=sample,
+        total_confidence=result.total_confidence,
+        pivot_ids=_as_index(read("clusters/pivot_id"), None) if stored.has("clusters/pivot_id") else None,
         has_structure=result.has_structure,
         names=result.names,
         classes=result.classes,

@@ -12,11 +12,11 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from consensus_dask.errors import DamagedStore
+from consensus_dask.errors import DamagedStore, InputError
 from consensus_dask.io import files
 from consensus_dask.io.stamps import Checksums, checksum
 from consensus_dask.io.zarr_arrays import METADATA, StoredArray
-from consensus_dask.store.layout import CLUSTERING_PARTS, STAGED, Store, remove_own_files
+from consensus_dask.store.layout import CLUSTERING_PARTS, RESUMABLE, STAGED, Store, remove_own_files
 from consensus_dask.store.schema import (
     RESULT_TYPES,
     ClusteringHeader,
@@ -51,9 +51,17 @@ class CheckedFiles:
             whole |= {key: each for key, each in found.items() if each and checksum(each) == self.checksums.get(key)}
         for key in keys:
             if key not in whole:
+                self._check_not_replaced(key)
                 flaw = "is missing" if found[key] is None else "differs from what was written"
                 raise self.store.damage(f"{self.folders[-1]}/{key} {flaw}", self.image)
         return [whole[key] for key in keys]
+
+    def _check_not_replaced(self, key: str) -> None:
+        """Raise if a clustering's file is not damaged, but belongs to a result that another run has replaced since."""
+        if self.folders == (self.store.url,):
+            header = parse_if_whole(self.store.read(""), ClusteringHeader)
+            if header and (header.files or {}).get(key) != self.checksums.get(key):
+                raise InputError(f"the result in {self.store.url} was replaced after it was opened: open it again")
 
     def array(self, name: str) -> StoredArray:
         """Open one of the result's arrays."""
@@ -149,4 +157,4 @@ def finish_interrupted_work(store: Store) -> None:
     for draft, record in staged_results(store):
         if draft.files_of(store, record).are_whole():
             draft.put_in_place(store, record)
-    store.remove_partial_files()
+    store.remove_partial_files(keep=RESUMABLE)

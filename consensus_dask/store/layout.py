@@ -29,7 +29,11 @@ from consensus_dask.store.schema import (
 
 STAGED = ".staged"  # the folder of results that wait to replace earlier ones
 DAMAGED = ".damaged"  # the folder of readers' notes on damaged images
-CLUSTERING_PARTS = ("labels", "confidence", "ids", "sample", "coassociation", "clusters")  # in the order of removal
+RESUMABLE = "run-"  # how the names of those folders in it begin that a stopped `combine` or `cluster` goes on with
+CLUSTERING_PARTS = (
+    *("labels", "confidence", "second_best", "margin", "ids"),
+    *("confusion", "model", "sample", "coassociation", "clusters"),  # in the order of removal
+)
 # The files that a run writes within a result. Any other is a user's, and is never removed.
 OWN_FILE = re.compile(rf"(.*/)?(zarr\.json|c(/\d+)*|{files.PARTIAL.pattern})")
 RECORDS_AT_ONCE = 64  # bounds the memory of reading a corpus's records, while an object store still gets many requests
@@ -64,6 +68,8 @@ class Store:
         except Unreadable as flaw:
             if self._rescued().has_results:
                 raise self.damage(f"{self.url}/{METADATA} {flaw}") from None
+            if files.exists(f"{self.url}/{STAGED}"):
+                raise InputError(f"{self.url} holds no results: its run did not finish, so start it again") from None
             what = "is not a store that consensus-dask wrote" if files.exists(self.url) else "does not exist"
             raise InputError(f"{self.url} {what}") from None
         if isinstance(header, Cleared):
@@ -132,9 +138,12 @@ class Store:
             parse_if_whole(content, *RECORD_TYPES) or parse_if_whole(content, PartRecord) for _, content in records
         )
 
-    def remove_partial_files(self) -> None:
-        """Remove the staging folder and any half-written files, which a killed run leaves behind."""
-        files.remove(f"{self.url}/{STAGED}")
+    def remove_partial_files(self, keep: str | None = None) -> None:
+        """Remove a killed run's half-written files, and the staged folders whose names don't begin with `keep`."""
+        staged = files.children(f"{self.url}/{STAGED}")
+        stale = [name for name in staged if not (keep and name.startswith(keep))]
+        for path in [STAGED] if stale == staged else [f"{STAGED}/{name}" for name in stale]:
+            files.remove(f"{self.url}/{path}")
         for folder in (self.url, f"{self.url}/images"):
             for name in filter(files.PARTIAL.fullmatch, files.children(folder)):
                 files.remove(f"{folder}/{name}")

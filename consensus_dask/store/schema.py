@@ -213,6 +213,7 @@ class ClusteringResult(Struct):
     has_structure: bool = True
     names: list[str] | None = None
     classes: list[str] | None = None
+    total_confidence: float | None = None
 
 
 class ClusteringHeader(Struct, kw_only=True):

@@ -7,8 +7,8 @@ import pandas as pd
 
 from consensus_dask.core.types import is_sparse
 from consensus_dask.ensemble.consensus import Consensus
+from consensus_dask.ensemble.table.parts import Workspace
 from consensus_dask.errors import InputError
-from consensus_dask.execution.maps import side_by_side
 from consensus_dask.features.labelling import EnsembleEstimator, cluster_features
 from consensus_dask.features.model import as_numeric_rows, names_of_columns
 from consensus_dask.io.tables import Matrix, TableSource
@@ -48,11 +48,11 @@ def plan_clustering(estimator: EnsembleEstimator, method: str, features_in: str,
         raise InputError(f"-k is {estimator.n_clusters}, but it has only {n_items:,} rows")
     max_fit_rows = max(estimator.max_samples, MAX_PIVOT_CELLS // n_features if method == "pivot" else 0)
 
-    def compute() -> tuple[Consensus, None]:
+    def compute(workspace: Workspace) -> tuple[Consensus, None]:
         consensus = cluster_features(
-            as_numeric_rows(matrix.values), matrix.feature_names, estimator, max_fit_rows, side_by_side
+            as_numeric_rows(matrix.values), matrix.feature_names, estimator, max_fit_rows, workspace
         )
-        return replace(consensus, ids=matrix.ids, method=method), None
+        return replace(consensus, item_ids=matrix.ids, method=method), None
 
     return Plan(f"Clustering {n_items:,} items of {n_features:,} features", compute)
 
@@ -67,5 +67,8 @@ def by_item(matrix: Matrix, features_in: str) -> Matrix:
         if isinstance(values, pd.DataFrame)
         else (values if is_sparse(values) else values[:]).T
     )
-    ids, names = None if headings is None else pd.Index(headings), None if matrix.ids is None else matrix.ids.tolist()
+    ids, names = (
+        None if headings is None else pd.Index(headings),
+        None if matrix.ids is None else matrix.ids[:].tolist(),
+    )
     return Matrix(turned, ids, feature_names=names)

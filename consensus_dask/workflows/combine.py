@@ -7,6 +7,7 @@ from consensus_dask.core.types import LazyOrArray
 from consensus_dask.ensemble.combine import combine_rows
 from consensus_dask.ensemble.consensus import Consensus
 from consensus_dask.ensemble.table.inputs import Table
+from consensus_dask.ensemble.table.parts import Workspace
 from consensus_dask.errors import InputError
 from consensus_dask.execution.rows import lazy_coassociation, load_rows
 from consensus_dask.io.tables import Matrix, TableSource
@@ -42,9 +43,11 @@ def plan_combining(options: CombineOptions, matrix_store: Store | None, matrix: 
     if matrix_store:
         check_room(matrix_store, n_items)
 
-    def compute() -> tuple[Consensus, LazyOrArray | None]:
-        rows = load_rows(table, options.noise)
-        return replace(combine_rows(rows, options), ids=table.ids), lazy_coassociation(rows) if matrix_store else None
+    def compute(workspace: Workspace) -> tuple[Consensus, LazyOrArray | None]:
+        rows = load_rows(table, options.noise, workspace)
+        return replace(combine_rows(rows, options), item_ids=table.ids), lazy_coassociation(
+            rows
+        ) if matrix_store else None
 
     return Plan(f"Combining {n_members:,} members' labels of {n_items:,} items", compute)
 
@@ -60,4 +63,4 @@ def as_table(matrix: Matrix, members_in: str | None) -> Table:
     table = Table.of(matrix.values, members_in or matrix.members_in, find_ids=False)
     if matrix.ids is None:
         return table
-    return table._replace(names=list(matrix.ids)) if members_in == "rows" else table._replace(ids=matrix.ids)
+    return table._replace(names=list(matrix.ids[:])) if members_in == "rows" else table._replace(ids=matrix.ids)

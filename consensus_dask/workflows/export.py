@@ -85,9 +85,10 @@ def _write_documents(documents: Documents, folder: Destination) -> None:
     """Write the tables and the account. One that can't be made, because the store is damaged, fails alone."""
     for path, make_content in documents.items():
         try:
-            content = make_content()
+            content, target = make_content(), folder.target(path)
+            outcome = target.write_file(content) if isinstance(content, bytes) else target.write_pieces(content)
         except DamagedStore as error:
             folder.summary.failures[path] = str(error)
             continue
-        if folder.note_outcome(path, folder.target(path).write_file(content)):
+        if folder.note_outcome(path, outcome):
             folder.summary.tables.append(path)

@@ -5,14 +5,17 @@ members' scores are the same for every method, and are not a method's concern.
 """
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from consensus_dask.core.types import Array, Floats, Ints
+from consensus_dask.core.types import Array, Floats, Ints, LazyOrArray
 from consensus_dask.ensemble.methods.cuts import Hierarchy
-from consensus_dask.ensemble.table.rows import Rows, gets_cluster
+from consensus_dask.ensemble.table.atoms import AtomIndex, find_row_atoms
+from consensus_dask.ensemble.table.counts import Tally, label_items
+from consensus_dask.ensemble.table.rows import Block, Rows, gets_cluster
 from consensus_dask.errors import InputError
 from consensus_dask.options import CombineOptions
 from consensus_dask.options.methods import COMBINE_METHODS
@@ -23,12 +26,14 @@ class Partition(NamedTuple):
 
     `gap` is the relative optimality gap, for a method that proves an upper bound on its objective. `converged` is false
     if an iterative method stopped before it converged. `hierarchy` is the tree that a method has cut, if it has one.
+    `tally` has the counts of the labels, which saves a pass where the method knows them.
     """
 
-    labels: Ints
+    labels: LazyOrArray
     gap: float | None = None
     converged: bool = True
     hierarchy: Hierarchy | None = None
+    tally: Tally | None = None
 
 
 TableMethod = Callable[[Rows, CombineOptions], Partition]
@@ -54,15 +59,19 @@ def cluster_by_atoms(
     and each atom's number of items. Rows that no member labelled, or that most call noise, are left out and get the
     label -1. More than `max_atoms` distinct rows raise `InputError`.
     """
-    atoms = rows.find_atoms(max_atoms)
+    atoms = find_row_atoms(rows, max_atoms)
     if atoms is None:
         advice = "the default method takes any number, but not very many clusters"
         raise InputError(f"{options.method} takes at most {max_atoms:,} distinct rows; {advice}")
     is_clustered = gets_cluster(atoms.row_groups)
     check_enough_atoms(options.k, int(is_clustered.sum()))
-    atom_labels = np.full(len(atoms.sizes), -1)
-    if not is_clustered.any():
-        return Partition(atom_labels[atoms.atom_of_item])
-    partition = cluster_atoms(atoms.row_groups[is_clustered], atoms.sizes[is_clustered])
+    atom_labels, partition = np.full(len(atoms.sizes), -1), Partition(np.empty(0))
+    if is_clustered.any():
+        partition = cluster_atoms(atoms.row_groups[is_clustered], atoms.sizes[is_clustered])
     atom_labels[is_clustered] = partition.labels
-    return partition._replace(labels=atom_labels[atoms.atom_of_item])
+    labels, tally = label_items(rows, partial(_labels_of_atoms, AtomIndex.of(atoms.row_groups, atom_labels)))
+    return partition._replace(labels=labels, tally=tally)
+
+
+def _labels_of_atoms(index: AtomIndex, block: Block) -> Ints:
+    return index.find(block.row_groups)

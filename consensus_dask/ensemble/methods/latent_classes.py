@@ -9,13 +9,12 @@ cluster's *profile* is its row of p. Noise and missing labels are no evidence fo
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from consensus_dask.core.grouping import group_sums, safe_divide
+from consensus_dask.core.grouping import group_sums
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Bools, Floats, Ints
-from consensus_dask.ensemble.table.counts import CountTable, cluster_of_entries, count_table, sum_entries_by_row
-from consensus_dask.ensemble.table.groups import Groups, in_real_group
+from consensus_dask.ensemble.table.counts import add_full_columns, cluster_of_entries, count_table
+from consensus_dask.ensemble.table.groups import Groups
 from consensus_dask.ensemble.table.rows import gets_cluster
 from consensus_dask.ensemble.table.sample import AtomSample
 
@@ -34,19 +33,23 @@ class Profiles(NamedTuple):
 
     Attributes
     ----------
-    shares : sparse array of shape (n_clusters, n_groups)
+    first_entry, entry_cluster
+        The `indptr` and `indices` of a CSC matrix of clusters × groups. The next two have a value for each entry.
+    shares
         The profiles p.
-    evidence : sparse array of shape (n_clusters, n_groups), stored by columns
+    evidence
         What being in a group adds to a cluster's score: the member's weight times log(P(g | c) / (SMOOTHING × q[g])).
-        The divisor is the same for all clusters, and makes the array sparse.
+        The divisor is the same for all clusters, and makes the matrix sparse.
     log_sizes : array of shape (n_clusters,)
         The logarithm of each cluster's size, which serves as its prior.
     mean_fit : array of shape (n_clusters,)
         The mean `goodness_of_fit` of each cluster's own items.
     """
 
-    shares: CountTable
-    evidence: sparse.csc_array[np.float64]
+    first_entry: Array
+    entry_cluster: Array
+    shares: Floats
+    evidence: Floats
     log_sizes: Floats
     mean_fit: Floats
 
@@ -65,17 +68,22 @@ class Profiles(NamedTuple):
         shares.data = overlap / group_sums(cluster_and_member, overlap)[cluster_and_member]
 
         overall_share = groups.size[group] / groups.sum_by_member(groups.size * groups.is_real)[groups.member[group]]
-        evidence = shares.copy()
-        evidence.data = member_weight[groups.member[group]] * np.log1p(
+        evidence = member_weight[groups.member[group]] * np.log1p(
             (1 - SMOOTHING) / SMOOTHING * shares.data / overall_share
         )
         mean_fit = group_sums(cluster, overlap * shares.data) / group_sums(cluster, overlap)
-        return cls(shares, evidence.tocsc(), np.log(cluster_sizes), mean_fit)
+        order = np.argsort(group, kind="stable")
+        first_entry = np.searchsorted(group[order], np.arange(groups.n_groups + 1)).astype(np.uint32)
+        entries = cluster[order].astype(np.uint32), shares.data[order], evidence[order]
+        return cls(first_entry, *entries, np.log(cluster_sizes), mean_fit)
 
     def predict(self, row_groups: Array) -> Ints:
         """Return each row's likeliest cluster, given its group in each member as an array (n_rows, n_members)."""
-        first_entry, entry_cluster = self.evidence.indptr.astype(np.uint32), self.evidence.indices.astype(np.uint32)
-        return _likeliest_clusters(row_groups, first_entry, entry_cluster, self.evidence.data, self.log_sizes)
+        return _likeliest_clusters(row_groups, self.first_entry, self.entry_cluster, self.evidence, self.log_sizes)
+
+    def label_rows(self, row_groups: Array) -> Ints:
+        """Return each row's likeliest cluster, or -1 if no member labelled it or most call it noise."""
+        return np.where(gets_cluster(row_groups), self.predict(row_groups), -1)
 
     def goodness_of_fit(self, row_groups: Array, labels: Ints) -> Floats:
         """Return how typical each row is of its cluster in `labels`, from 0 to 1.
@@ -83,18 +91,12 @@ class Profiles(NamedTuple):
         `row_groups` holds each row's group in each member (input clustering). The fit is the share of the row's cluster
         that is in the same group as the row, averaged over the members that put the row in a group.
         """
-        [summed_shares] = sum_entries_by_row(row_groups, labels, self.shares, self.shares.data[:, None])
-        return safe_divide(summed_shares, in_real_group(row_groups).sum(axis=1), 0.0)
+        return _mean_shares(row_groups, labels, self.first_entry, self.entry_cluster, self.shares, len(self.log_sizes))
 
-    def label_rows(self, row_groups: Array) -> tuple[Ints, Bools]:
-        """Return each row's likeliest cluster, and a mask of the rows that fit that cluster badly (outliers).
-
-        `row_groups` holds each row's group in each member (input clustering). A row that no member labelled, or that
-        most call noise, gets the cluster -1 and is no outlier.
-        """
-        labels, is_clustered = self.predict(row_groups), gets_cluster(row_groups)
-        fits_badly = self.goodness_of_fit(row_groups, labels) < OUTLIER_FIT_SHARE * self.mean_fit[labels]
-        return np.where(is_clustered, labels, -1), is_clustered & fits_badly
+    def is_outlier(self, row_groups: Array, labels: Ints) -> Bools:
+        """Return a mask of the rows that fit their cluster in `labels` badly. A row in no cluster is no outlier."""
+        own = np.maximum(labels, 0)
+        return (labels >= 0) & (self.goodness_of_fit(row_groups, own) < OUTLIER_FIT_SHARE * self.mean_fit[own])
 
 
 @kernel
@@ -103,21 +105,50 @@ def _likeliest_clusters(
 ) -> Ints:
     """Return each row's likeliest cluster: the one with the largest log prior plus evidence from the row's groups.
 
-    `row_groups` holds each row's group in each member (input clustering), and `log_sizes` the clusters' log priors.
-    `first_entry`, `entry_cluster` and `evidence` are the `indptr`, `indices` and `data` of a CSC matrix of clusters ×
-    groups, which says what being in a group adds to a cluster's score. Ties go to the first cluster.
+    `row_groups` holds each row's group in each member (input clustering). The other arguments are those of `Profiles`.
+    Ties go to the first cluster.
     """
-    n_clusters = len(log_sizes)
+    n_clusters = np.uint32(len(log_sizes))
     labels, score = np.empty(len(row_groups), np.int64), np.empty(n_clusters, np.float64)
+    full_starts = np.empty(row_groups.shape[1], np.uint32)
     for row in range(len(row_groups)):
+        n_full = 0
         for cluster in range(n_clusters):
             score[cluster] = log_sizes[cluster]
-        for group in row_groups[row]:
-            for entry in range(first_entry[group], first_entry[group + 1]):
-                score[entry_cluster[entry]] += evidence[entry]
-        best = 0
+        for member in range(row_groups.shape[1]):
+            group = np.uint32(row_groups[row, member])
+            start, stop = first_entry[group], first_entry[group + np.uint32(1)]
+            if stop - start == n_clusters:
+                full_starts[n_full] = start
+                n_full += 1
+            else:
+                for entry in range(start, stop):
+                    score[entry_cluster[entry]] += evidence[entry]
+        add_full_columns(score, evidence, full_starts, n_full)
+        best, highest = 0, score[0]
         for cluster in range(n_clusters):
-            if score[cluster] > score[best] + 1e-9:  # so that rounding settles no tie
-                best = cluster
+            if score[cluster] > highest + 1e-9:  # so that rounding settles no tie
+                best, highest = int(cluster), score[cluster]
         labels[row] = best
     return labels
+
+
+@kernel
+def _mean_shares(
+    row_groups: Array, labels: Ints, first_entry: Array, entry_cluster: Array, shares: Floats, n_clusters: int
+) -> Floats:
+    """Return what `Profiles.goodness_of_fit` does."""
+    fit, n_members = np.empty(len(row_groups), np.float64), row_groups.shape[1]
+    for row in range(len(row_groups)):
+        own, total, n_real = np.uint32(labels[row]), 0.0, 0
+        for member in range(n_members):
+            group = np.uint32(row_groups[row, member])
+            start, stop = first_entry[group], first_entry[group + np.uint32(1)]
+            n_real += group >= 2 * n_members
+            if stop - start == n_clusters:
+                total += shares[start + own]
+            else:
+                for entry in range(start, stop):
+                    total += shares[entry] * (entry_cluster[entry] == own)
+        fit[row] = total / max(n_real, 1)
+    return fit

@@ -12,10 +12,10 @@ import numpy as np
 
 from consensus_dask.core.types import Array, Ints
 from consensus_dask.ensemble.methods import Partition, profile
-from consensus_dask.ensemble.pivots import find_pivots
-from consensus_dask.ensemble.scores import number_clusters
+from consensus_dask.ensemble.pivots import summarise_clusters
 from consensus_dask.ensemble.table.coassociation import coassociation, row_strips
-from consensus_dask.ensemble.table.rows import Rows
+from consensus_dask.ensemble.table.counts import Clusters, label_items
+from consensus_dask.ensemble.table.rows import Block, Rows
 from consensus_dask.options import CombineOptions
 
 
@@ -25,28 +25,26 @@ def cluster(rows: Rows, options: CombineOptions) -> Partition:
     A pivot is the item that best represents a cluster. The method "profile" first clusters the table of labels `rows`,
     and each of its clusters gives one pivot.
     """
-    profile_labels, _, _, hierarchy = profile.cluster(rows, options)
-    reference, k = number_clusters(profile_labels)
-    if k == 0:
-        return Partition(profile_labels)
-    pivots = find_pivots(rows, reference, k, "maxsumdiff")
-    [labels] = rows.map_items(partial(_nearest_pivot, rows.take(pivots)), reference)
-    labels[pivots] = np.arange(k)
-    return Partition(np.where(profile_labels >= 0, labels, -1), hierarchy=hierarchy)
+    found = profile.cluster(rows, options)
+    reference = Clusters.of(rows, found.labels, found.tally)
+    if reference.k == 0:
+        return found
+    pivot_groups = summarise_clusters(rows, reference, "maxsumdiff").row_groups
+    labels, tally = label_items(rows, partial(_nearest_pivot, pivot_groups), reference.labels)
+    return found._replace(labels=labels, tally=tally)
 
 
-def _nearest_pivot(pivot_groups: Array, row_groups: Array, reference: Ints) -> list[Ints]:
+def _nearest_pivot(pivot_groups: Array, block: Block) -> Ints:
     """Assign each row to the pivot (a cluster's representative item) with which its co-association is highest.
 
-    `pivot_groups` and `row_groups` hold the pivots' and the rows' group in each member (input clustering). A row keeps
-    its current label, from `reference`, if that cluster's pivot ties for the highest, or if the label is k, which means
-    no cluster. The labels are returned in a list of one array, as `Rows.map_items` needs.
+    `pivot_groups` holds the pivots' group in each member (input clustering). A row keeps its
+    label in the block if that cluster's pivot ties for the highest. If that is k, for none, it gets -1.
     """
-    k = len(pivot_groups)
-    labels, clustered_items = reference.copy(), np.flatnonzero(reference < k)
+    k, (_, row_groups, reference) = len(pivot_groups), block
+    labels, clustered_items = np.full(len(reference), -1), np.flatnonzero(reference < k)
     for strip in row_strips(len(clustered_items), k):
         items = clustered_items[strip]
         similarity = coassociation(pivot_groups, row_groups[items])
         stays = similarity[reference[items], np.arange(len(items))] == similarity.max(axis=0)
         labels[items] = np.where(stays, reference[items], similarity.argmax(axis=0))
-    return [labels]
+    return profile.with_exemplars(pivot_groups, block._replace(labels=labels))

@@ -8,18 +8,20 @@ The tree is average linkage on a co-association in which each group counts by it
 where c is the item's cluster, under the latent class model of `latent_classes.py`. As a whole it follows no paper.
 """
 
-from functools import partial
+from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 
-from consensus_dask.core.grouping import distinct_rows, group_argmax
-from consensus_dask.core.types import Array, Ints
+from consensus_dask.core.grouping import group_argmax, label_rows, renumber
+from consensus_dask.core.types import Array, Bools, Ints
 from consensus_dask.ensemble.methods import Partition, check_enough_atoms
 from consensus_dask.ensemble.methods.cuts import Hierarchy
 from consensus_dask.ensemble.methods.latent_classes import Profiles
+from consensus_dask.ensemble.table.counts import Tally, label_items
 from consensus_dask.ensemble.table.groups import Groups
-from consensus_dask.ensemble.table.rows import Rows
-from consensus_dask.ensemble.table.sample import AtomSample, draw_sample
+from consensus_dask.ensemble.table.rows import Block, Rows
+from consensus_dask.ensemble.table.sample import AtomSample, Sampler
 from consensus_dask.errors import InputError
 from consensus_dask.options import CombineOptions
 
@@ -35,7 +37,7 @@ REFIT_SAMPLE_FACTOR = 8
 MAX_SAMPLE_CELLS = 2**23
 # Each round labels the sample by the profiles, and fits them again. More change next to nothing.
 N_REFITS = 3
-# Each further sample may find rarer clusters, and costs two more passes over the table.
+# Each further sample may find rarer clusters, and costs one more pass over the table.
 MAX_SAMPLES = 3
 
 
@@ -71,24 +73,56 @@ def _label_items(rows: Rows, k: int | None, seed: int) -> Partition:
     """
     groups = rows.groups
     n_tree_atoms, n_refit_atoms = _sample_sizes(groups, k)
-    was_outlier = np.zeros(len(rows), bool)
+    sampler = Sampler.of(rows, n_refit_atoms, n_tree_atoms, seed)
+    drawn = sampler.draw(rows)
+    check_enough_atoms(k, len(drawn.row_groups))
+    if not len(drawn.row_groups):
+        return Partition(np.broadcast_to(-1, len(rows)))
+    earlier: list[Profiles] = []
     for _ in range(MAX_SAMPLES):
-        sample = draw_sample(rows, n_refit_atoms, n_tree_atoms, was_outlier, seed)
-        check_enough_atoms(k, len(sample.row_groups))
-        if not len(sample.row_groups):
-            return Partition(np.full(len(rows), -1))
+        sample = drawn.favouring(_was_outlier(earlier, drawn)).subsample(n_refit_atoms, [seed, len(earlier), 0])
         tree_sample = sample.subsample(n_tree_atoms, [seed])
-        hierarchy = Hierarchy.weighted(tree_sample, groups)
-        profiles, exemplars = _fit_profiles(hierarchy, sample, k or hierarchy.best_k)
-        labels, is_outlier = rows.map_items(profiles.label_rows)
-        tree_saw_all_items = tree_sample.observed_sizes.sum() == np.count_nonzero(labels >= 0)
-        if tree_saw_all_items or not (is_outlier & ~was_outlier).any():
+        new_hierarchy = Hierarchy.weighted(tree_sample, groups)
+        profiles, new_exemplars = _fit_profiles(new_hierarchy, sample, k or new_hierarchy.best_k)
+        if earlier and _label_alike(earlier[-1], profiles, drawn):
+            break  # The outliers are only noisy rows, so another pass would find nothing new.
+        hierarchy, exemplars = new_hierarchy, new_exemplars
+        (tally, outliers), arrays = rows.run(partial(_label_block, profiles, sampler), partial(_merge_counts, sampler))
+        tree_saw_all_items = tree_sample.observed_sizes.sum() * groups.n_members == tally.size[tally.label >= 0].sum()
+        if tree_saw_all_items or _was_outlier(earlier, outliers).all():
             break
-        was_outlier |= is_outlier
-    has_empty_cluster = k is not None and not np.bincount(labels + 1, minlength=k + 1)[1:].all()
-    if has_empty_cluster:
-        [labels] = rows.map_items(partial(_assign_exemplars, exemplars), labels)
-    return Partition(labels, hierarchy=hierarchy)
+        drawn = drawn.with_stratum(_was_outlier([profiles], drawn), outliers)
+        earlier.append(profiles)
+    labels = arrays["labels"]
+    if k is not None and len(tally.clusters()) < k:
+        labels, tally = label_items(rows, partial(with_exemplars, exemplars), labels)
+    return Partition(labels, hierarchy=hierarchy, tally=tally)
+
+
+def _label_block(
+    profiles: Profiles, sampler: Sampler, block: Block
+) -> tuple[tuple[Tally, AtomSample], dict[str, Array]]:
+    """Label a block. Its summary is the tally, and a sample of the rows that fit their clusters badly."""
+    block = block._replace(labels=profiles.label_rows(block.row_groups))
+    outliers = sampler.draw_among(block, profiles.is_outlier(block.row_groups, block.labels))
+    return (Tally.of_block(len(sampler.group_importance), block), outliers), {"labels": block.labels.astype(np.int16)}
+
+
+def _label_alike(first: Profiles, second: Profiles, sample: AtomSample) -> bool:
+    """Tell whether two models have as many clusters, and divide a sample in the same way."""
+    by_first, by_second = (renumber(model.predict(sample.row_groups))[0] for model in (first, second))
+    return len(first.log_sizes) == len(second.log_sizes) and np.array_equal(by_first, by_second)
+
+
+def _merge_counts(sampler: Sampler, summaries: Sequence[tuple[Tally, AtomSample]]) -> tuple[Tally, AtomSample]:
+    tallies, outliers = zip(*summaries, strict=True)
+    return Tally.merged(tallies), sampler.merge(outliers)
+
+
+def _was_outlier(models: Sequence[Profiles], sample: AtomSample) -> Bools:
+    """Return a mask of the atoms that fit their cluster badly under any of some models."""
+    masks = (model.is_outlier(sample.row_groups, model.predict(sample.row_groups)) for model in models)
+    return reduce(np.logical_or, masks, np.zeros(len(sample.sizes), bool))
 
 
 def _median_groups_per_member(groups: Groups) -> int:
@@ -124,13 +158,12 @@ def _fit_profiles(hierarchy: Hierarchy, sample: AtomSample, k: int) -> tuple[Pro
     return profiles, exemplars
 
 
-def _assign_exemplars(exemplars: Array, row_groups: Array, labels: Ints) -> list[Ints]:
-    """Relabel each row that equals the exemplar of cluster c as c, so that no cluster ends up empty.
+def with_exemplars(exemplars: Array, block: Block) -> Ints:
+    """Return a block's labels, but with c for each row that equals the exemplar of c, so that no cluster is empty.
 
-    `exemplars` holds each cluster's most typical row and `row_groups` the rows that have these `labels`, both as a
-    group for each member (input clustering). The labels are returned in a list of one array, as `Rows.map_items` needs.
+    `exemplars` holds each cluster's most typical row, as a group for each member.
     """
     n_clusters = len(exemplars)
     # The exemplars come first and are distinct, so a row that equals exemplar c gets the number c.
-    row_number = distinct_rows(np.concatenate([exemplars, row_groups]))[0][n_clusters:]
-    return [np.where(row_number < n_clusters, row_number, labels)]
+    row_number = label_rows(np.concatenate([exemplars, block.row_groups]))[0][n_clusters:]
+    return np.where(row_number < n_clusters, row_number, block.labels)

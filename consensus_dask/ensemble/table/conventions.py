@@ -136,11 +136,19 @@ def check_last_rows(ids: pd.Index[Any], values: pd.DataFrame) -> None:
             raise InputError(f"its last row, {ids[-1]!r}, looks like a summary and not an item: remove it")
 
 
-def split_off_ids(frame: Frame, id_columns: list[int], chosen: int | None = None) -> tuple[Frame, pd.Index[Any] | None]:
-    """Return a pandas or Dask frame without the columns at the positions `id_columns`, and the items' ids.
+def split_off_ids(frame: Frame, id_columns: list[int]) -> tuple[Frame, pd.Index[Any] | None]:
+    """Return a pandas or Dask frame without the columns at the positions `id_columns`, and the items' ids."""
+    rest = frame.iloc[:, np.delete(np.arange(len(frame.columns)), id_columns)] if id_columns else frame
+    return rest, choose_ids(frame, id_columns)[1]
+
+
+def choose_ids(
+    frame: Frame, id_columns: list[int], chosen: int | None = None
+) -> tuple[int | None, pd.Index[Any] | None]:
+    """Return the position of the column that holds the items' ids, or None if no column does; and the ids.
 
     These are the first that exists of: the column `chosen`, one headed like ids, an unnamed one, the frame's index, and
-    any other. Row numbers give way to any names.
+    any other of the `id_columns`. Row numbers give way to any names.
     """
 
     def as_index(at: int) -> pd.Index[Any]:
@@ -155,10 +163,10 @@ def split_off_ids(frame: Frame, id_columns: list[int], chosen: int | None = None
     ids = as_index(best[0]) if best else _computed(frame.index)
     numbers = as_floats(ids[:MAX_ROWS_INSPECTED].to_flat_index()) if ids.name is None else np.array([np.nan])
     if named and chosen is None and not np.isnan(numbers).any():
-        ids = as_index(named[0])
-    elif not best and (numbers[:1] <= 1).all() and ((np.diff(numbers) == 1) | (numbers[1:] == 0)).all():
-        ids = None  # each Dask partition may count from 0 again
-    return frame.iloc[:, np.delete(np.arange(len(frame.columns)), id_columns)] if id_columns else frame, ids
+        return named[0], as_index(named[0])
+    if not best and (numbers[:1] <= 1).all() and ((np.diff(numbers) == 1) | (numbers[1:] == 0)).all():
+        return None, None  # each Dask partition may count from 0 again
+    return best[0] if best else None, ids
 
 
 def as_floats(cells: Any) -> np.ndarray:

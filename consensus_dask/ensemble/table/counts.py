@@ -3,15 +3,20 @@
 Every sum of the co-association over clusters follows from this table, in time linear in the number of items.
 """
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from consensus_dask.core.grouping import contingency, group_first_index, renumber
 from consensus_dask.core.jit import kernel
-from consensus_dask.core.types import Array, Floats, Ints
+from consensus_dask.core.types import Array, Floats, Ints, LazyOrArray
 from consensus_dask.ensemble.table.groups import Groups
-from consensus_dask.ensemble.table.rows import Rows
+from consensus_dask.ensemble.table.parts import joined
+from consensus_dask.ensemble.table.rows import Block, Rows
 from consensus_dask.model.agreement import count_pair_agreement
 
 type CountTable = "sparse.csr_array[np.float64, tuple[int, int]]"
@@ -28,8 +33,12 @@ def count_table(shape: tuple[int, int], row_groups: Array, labels: Ints, sizes: 
     cluster. Row i counts as `sizes[i]` items, or as one if `sizes` is None.
     """
     (n_clusters, n_groups), (n_rows, n_members) = shape, row_groups.shape
-    pointers = np.arange(n_rows + 1, dtype=np.int32 if row_groups.size < 2**31 else np.int64)
     weights = np.ones(n_rows) if sizes is None else sizes
+    if n_clusters * n_groups <= row_groups.size:
+        dense = np.zeros(shape)
+        _add_to_counts(row_groups, labels, weights, dense)
+        return sparse.csr_array(dense)
+    pointers = np.arange(n_rows + 1, dtype=np.int32 if row_groups.size < 2**31 else np.int64)
     clusters_by_rows = sparse.csc_array((weights, labels.astype(pointers.dtype), pointers), (n_clusters, n_rows))
     rows_by_groups = sparse.csr_array(
         (np.ones(row_groups.size), row_groups.ravel(), pointers * n_members), (n_rows, n_groups)
@@ -38,24 +47,128 @@ def count_table(shape: tuple[int, int], row_groups: Array, labels: Ints, sizes: 
     return counts
 
 
-def count_table_in_blocks(rows: Rows, labels: Ints, n_clusters: int) -> CountTable:
-    """Return the sparse contingency table of the items' `labels` with the groups of all input clusterings.
+@kernel
+def _add_to_counts(row_groups: Array, labels: Ints, weights: Floats, counts: Floats) -> None:
+    """Add each row's weight to the dense table `counts` of clusters × groups, once for each of the row's groups."""
+    for row in range(len(row_groups)):
+        cluster, weight = np.uint32(labels[row]), weights[row]
+        for member in range(row_groups.shape[1]):
+            counts[cluster, np.uint32(row_groups[row, member])] += weight
 
-    It has the shape (n_clusters, n_groups), and is summed over the blocks of `rows`, which are counted in parallel.
+
+class Tally(NamedTuple):
+    """What a pass learns of a labelling, in which -1 means no cluster.
+
+    `size` items have a `label` and a `group`: these three arrays are a sparse table. The labels are in order of their
+    first items.
     """
-    shape = (n_clusters, rows.groups.n_groups)
-    blocks = rows.map_blocks(partial(_count_block, shape), labels)
-    count, cluster, group = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-    return sparse.csr_array((count, (cluster, group)), shape)
+
+    label: Ints
+    group: Ints
+    size: Floats
+
+    @classmethod
+    def of(cls, rows: Rows, labels: LazyOrArray) -> Tally:
+        """Make a pass over a table, and count its labels against its groups."""
+        return rows.summarise(partial(cls.of_block, rows.groups.n_groups), cls.merged, labels)
+
+    @classmethod
+    def of_block(cls, n_groups: int, block: Block) -> Tally:
+        shifted = block.labels + 1
+        first_row = group_first_index(shifted, int(shifted.max()) + 1)
+        present = shifted[np.sort(first_row[first_row >= 0])]
+        rank = np.zeros(len(first_row), np.int64)
+        rank[present] = np.arange(len(present))
+        table = count_table((len(present), n_groups), block.row_groups, rank[shifted])
+        return cls(present[cluster_of_entries(table)] - 1, table.indices.astype(np.int64), table.data)
+
+    @classmethod
+    def merged(cls, tallies: Sequence[Tally]) -> Tally:
+        label, group, size = joined(tallies)
+        table = contingency(label + 1, group, size)
+        return cls(table.first - 1, table.second, table.weight)
+
+    def clusters(self) -> Ints:
+        """Return the labels that occur, other than -1, in order of first appearance."""
+        return renumber(self.label[self.label >= 0])[1]
 
 
-def _count_block(shape: tuple[int, int], row_groups: Array, labels: Ints) -> tuple[Floats, Array, Array]:
-    """Return one block of rows' contingency table of clusters × groups, in COO form: counts, clusters and groups.
+def label_items(
+    rows: Rows, labelling: Callable[[Block], Ints], labels: LazyOrArray = None
+) -> tuple[LazyOrArray, Tally]:
+    """Label a table block by block, perhaps from earlier `labels`. Return the workspace's array, and its tally."""
+    tally, arrays = rows.run(partial(_label_block, labelling, rows.groups.n_groups), Tally.merged, labels)
+    return arrays["labels"], tally
 
-    The arguments are those of `count_table`.
+
+def _label_block(labelling: Callable[[Block], Ints], n_groups: int, block: Block) -> tuple[Tally, dict[str, Array]]:
+    labels = labelling(block)
+    return Tally.of_block(n_groups, block._replace(labels=labels)), {"labels": labels.astype(np.int32)}
+
+
+@dataclass(frozen=True)
+class Renumbered:
+    """An array of `labels` in which each label l, even -1, reads as `number[l]`."""
+
+    labels: LazyOrArray
+    number: Ints
+
+    def __getitem__(self, rows: slice) -> Ints:
+        return np.asarray(self.number.take(self.labels[rows]))
+
+
+class Clusters(NamedTuple):
+    """A partition of a table's items into k clusters, none of them empty.
+
+    The `labels` are 0 to k - 1, or k for none, so that they can index arrays. `counts` has a row for each of these, and
+    a column for each group.
     """
-    table = count_table(shape, row_groups, labels).tocoo()
-    return table.data, table.row, table.col
+
+    labels: Renumbered
+    counts: CountTable
+
+    @classmethod
+    def of(cls, rows: Rows, labels: LazyOrArray, tally: Tally | None = None, order: Ints | None = None) -> Clusters:
+        """Number the clusters of some labels in which -1 means none, by first appearance or else in a given `order`."""
+        tally = tally or Tally.of(rows, labels)
+        order = tally.clusters() if order is None else order
+        number = np.full(tally.label.max(initial=0) + 2, len(order))  # the last is for -1
+        number[order] = np.arange(len(order))
+        shape = (len(order) + 1, rows.groups.n_groups)
+        return cls(
+            Renumbered(labels, number), sparse.csr_array((tally.size, (number[tally.label], tally.group)), shape)
+        )
+
+    @property
+    def k(self) -> int:
+        return self.counts.shape[0] - 1
+
+
+@kernel
+def add_full_columns(totals: Floats, values: Floats, starts: Array, n_starts: int) -> None:
+    """Add `values[start : start + len(totals)]` to `totals` for each of the first `n_starts` of `starts`.
+
+    A noisy group meets every cluster, so this is most of the work on a noisy table. Four sums at a time stay in the
+    processor's registers, which for a few dozen clusters is twice as fast as adding one column after another.
+    """
+    one, two, three, n_totals = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(len(totals))
+    at = np.uint64(0)  # Unsigned indices need no test for a negative one.
+    while at + three < n_totals:
+        first, second, third, fourth = totals[at], totals[at + one], totals[at + two], totals[at + three]
+        for column in range(n_starts):
+            entry = starts[column] + at
+            first += values[entry]
+            second += values[entry + one]
+            third += values[entry + two]
+            fourth += values[entry + three]
+        totals[at], totals[at + one], totals[at + two], totals[at + three] = first, second, third, fourth
+        at += three + one
+    while at < n_totals:
+        total = totals[at]
+        for column in range(n_starts):
+            total += values[starts[column] + at]
+        totals[at] = total
+        at += one
 
 
 def cluster_of_entries(counts: CountTable) -> Ints:
@@ -90,48 +203,3 @@ def pair_votes(counts: CountTable, groups: Groups) -> tuple[Floats, Floats]:
     # The sum of (size - unseen)² over the clusters, expanded so that the table stays sparse.
     squared_clusters = (sizes**2).sum() - 2 * (unseen_counts.T @ sizes) + unseen_counts.power(2).sum(axis=0)
     return count_pair_agreement(n_seen, squared_cells, squared_groups, squared_clusters)
-
-
-def sum_entries_by_row(row_groups: Array, labels: Ints, counts: CountTable, values: Floats) -> Floats:
-    """For each row, look up a value for its cluster and each of its groups, and return the sum of those values.
-
-    `row_groups` holds each row's group in each input clustering, and `labels` its cluster. `counts` is a sparse table
-    of clusters × groups, and `values` has a row for each of its stored entries and a column for each sum that is
-    wanted. A cell that is not stored adds 0. The result has the shape (n_sums, n_rows).
-    """
-    narrow_labels = labels.astype(np.min_scalar_type(counts.shape[0]))  # NumPy sorts narrow integers by radix
-    order = np.argsort(narrow_labels, kind="stable")
-    first_entry, entry_group = counts.indptr.astype(np.int64), counts.indices.astype(np.int64)
-    return _sum_entries(row_groups, labels, order, first_entry, entry_group, values, counts.shape[1])
-
-
-@kernel
-def _sum_entries(
-    row_groups: Array, labels: Ints, order: Ints, first_entry: Ints, entry_group: Ints, values: Floats, n_groups: int
-) -> Floats:
-    """Return `sums[s, row]`, the sum of `values[entry, s]` over the entries for the row's cluster and its groups.
-
-    This is the compiled loop of `sum_entries_by_row`. `first_entry` and `entry_group` are the `indptr` and `indices` of
-    a CSR table of clusters × groups, and `order` sorts the rows by their `labels`. Throughout, `value_of_group` holds
-    the values of the current cluster's entries, and 0 for every other group.
-    """
-    sums = np.empty((values.shape[1], len(row_groups)), np.float64)
-    value_of_group = np.empty(n_groups, np.float64)
-    value_of_group[:] = 0.0
-    start = 0
-    while start < len(order):
-        cluster, stop = labels[order[start]], start
-        while stop < len(order) and labels[order[stop]] == cluster:
-            stop += 1
-        for column in range(values.shape[1]):
-            for entry in range(first_entry[cluster], first_entry[cluster + 1]):
-                value_of_group[entry_group[entry]] = values[entry, column]
-            for row in order[start:stop]:
-                total = 0.0
-                for member in range(row_groups.shape[1]):
-                    total += value_of_group[np.uint32(row_groups[row, member])]
-                sums[column, row] = total
-        for entry in range(first_entry[cluster], first_entry[cluster + 1]):
-            value_of_group[entry_group[entry]] = 0.0
-        start = stop
-    return sums

@@ -3,24 +3,25 @@
 In a table of H members, group h is "member h did not see the item" and group H + h is "it called the item noise". The
 groups from 2H on are real, and no two members share one.
 
-Numbering takes two steps, so that the table is read only once. `encode_block` turns each block of rows into codes of
-its own, and `number_groups` then gives each block a lookup table from its codes to the groups of the whole table.
+Numbering takes two steps. `encode_block` turns each block of rows into codes of its own, and `number_groups` numbers
+the groups of the whole table from the blocks' vocabularies. Its `Numbering` then decodes any block.
 """
 
 from collections.abc import Hashable, Sequence
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from consensus_dask.core.grouping import renumber
-from consensus_dask.core.types import Array, Bools, Ints
+from consensus_dask.core.grouping import group_first_index, group_sums, renumber
+from consensus_dask.core.jit import kernel
+from consensus_dask.core.types import Array, Bools, Floats, Ints
+from consensus_dask.ensemble.table.parts import joined
 from consensus_dask.errors import InputError
 
 # Label numbers that come before the real labels, in the order of the groups that they lead to.
-UNSEEN = -2
-NOISE = -1
+UNSEEN, NOISE = 0, 1
 # Integers that span less than this index a table directly. That saves hashing them, and the table stays small.
 MAX_DIRECT_RANGE = 2**16
 
@@ -29,16 +30,66 @@ NoiseLabel = int | str | None
 
 
 class Vocabulary(NamedTuple):
-    """What the integer codes in one encoded block of a table of labels stand for.
+    """The labels that occur in some rows of a table.
 
-    The arrays have an element for each `code` that occurs: its column (`member`), its original `label`, and the number
-    of rows that have it (`size`).
+    The arrays have an element for each pair of a column (`member`) and a `label`, which is in its canonical form, with
+    the number of rows that have it (`size`).
     """
 
-    code: Ints
     member: Ints
     label: Array
-    size: Ints
+    size: Floats
+
+    @classmethod
+    def merged(cls, vocabularies: Sequence[Vocabulary]) -> Vocabulary:
+        """Return the vocabulary of all the rows, in order of first appearance."""
+        member, label, size = joined(vocabularies)
+        entry, distinct = renumber(pd.factorize(label)[0] * (member.max() + 1) + member)
+        first = group_first_index(entry, len(distinct))
+        return cls(member[first], label[first], group_sums(entry, size))
+
+
+class EncodedBlock(NamedTuple):
+    """Some rows of a table of labels as narrow integers, which mean nothing outside this block.
+
+    A cell's key is its element of `codes` plus its column's element of `offsets`. `keys` has the key of each entry of
+    the `vocabulary`, in rising order.
+    """
+
+    codes: Array
+    offsets: Array
+    keys: Ints
+    vocabulary: Vocabulary
+
+
+class Numbering(NamedTuple):
+    """What gives each cell of a table its group.
+
+    `number_of` has a number for each label. With H members, label number n of member h has the key n H + h. `keys` are
+    those that occur, in rising order, and `groups` are their groups.
+    """
+
+    number_of: dict[Hashable, int]
+    keys: Ints
+    groups: Array
+
+    def decode(self, block: EncodedBlock) -> Array:
+        """Return the group of each cell of a block, in the shape (n_rows, n_members)."""
+        member, label, _ = block.vocabulary
+        keys = np.array([self.number_of[each] for each in label.tolist()]) * len(block.offsets) + member
+        lookup = np.zeros(block.keys[-1] + 1, np.int32)
+        lookup[block.keys] = self.groups[np.searchsorted(self.keys, keys)]
+        row_groups = np.empty(block.codes.shape, np.int32)
+        _look_up(block.codes, block.offsets, lookup, row_groups)
+        return row_groups
+
+
+@kernel
+def _look_up(codes: Array, offsets: Array, lookup: Array, found: Array) -> None:
+    """Set `found` to `lookup[codes + offsets]`, without the copies."""
+    for row in range(len(codes)):
+        for member in range(len(offsets)):
+            found[row, member] = lookup[codes[row, member] + offsets[member]]
 
 
 class Groups(NamedTuple):
@@ -117,107 +168,109 @@ def count_voters(row_groups: Array) -> Ints:
     return n_voters
 
 
-def encode_block(block: Array | pd.DataFrame) -> tuple[Array, Vocabulary]:
-    """Encode some rows of a table of labels as small integers. Return these codes, and what each stands for.
+class Factorized(NamedTuple):
+    """Some rows of a table as `labels[codes]`. Missing values have a code like any label.
 
-    Each pair of a column and a label gets a code of its own. The codes have the block's shape and the narrowest integer
-    type, and mean nothing outside this block.
+    With `n_own`, each column has so many labels of its own. They are laid end to end, and its codes count from its
+    first.
     """
-    codes, labels = _factorize(block)
+
+    codes: Array
+    labels: Array
+    n_own: Ints | None = None
+
+
+def encode_block(block: Array | pd.DataFrame | Factorized) -> EncodedBlock:
+    """Encode some rows of a table of labels as small integers."""
+    codes, labels, n_own = block if isinstance(block, Factorized) else _factorize(block)
     n_members = codes.shape[1]
-    codes *= n_members
-    codes += np.arange(n_members)
-    n_possible_codes = len(labels) * n_members
-    if n_possible_codes <= max(codes.size, MAX_DIRECT_RANGE):
-        key_of_code = np.arange(n_possible_codes)
-    else:
-        flat_codes, key_of_code = renumber(codes.ravel())
-        codes = flat_codes.reshape(codes.shape)
-    sizes = np.bincount(codes.ravel())
-    used = np.flatnonzero(sizes)
-    label_index, member = np.divmod(key_of_code[used], n_members)
-    return codes.astype(np.min_scalar_type(len(sizes))), Vocabulary(used, member, labels[label_index], sizes[used])
+    if n_own is not None:
+        member, label_index = np.repeat(np.arange(n_members), n_own), np.arange(len(labels))
+        offsets = np.cumsum(n_own) - n_own
+    elif len(labels) * n_members <= max(codes.size, MAX_DIRECT_RANGE):
+        member, label_index = np.divmod(np.arange(len(labels) * n_members), len(labels))
+        offsets = np.arange(n_members) * len(labels)
+    else:  # Most members lack most labels, so only the pairs that occur get a key.
+        flat_codes, pairs = renumber((codes.astype(np.int64) * n_members + np.arange(n_members)).ravel())
+        label_index, member = np.divmod(pairs, n_members)
+        codes, offsets = flat_codes.reshape(codes.shape), np.zeros(n_members, np.int64)
+    codes, offsets = np.ascontiguousarray(codes, np.min_scalar_type(codes.max())), offsets.astype(np.uint32)
+    sizes = np.zeros(len(member))
+    _count_keys(codes, offsets, sizes)
+    keys = np.flatnonzero(sizes)
+    used, index = np.unique(label_index[keys], return_inverse=True)
+    canonical = np.fromiter(map(_canonical_label, labels[used].tolist()), object, len(used))
+    return EncodedBlock(codes, offsets, keys, Vocabulary(member[keys], canonical[index], sizes[keys]))
 
 
-def _factorize(block: Array | pd.DataFrame) -> tuple[Ints, Array]:
-    """Return `(codes, labels)` such that `labels[codes]` is the block. Missing values get a code like any label."""
+@kernel
+def _count_keys(codes: Array, offsets: Array, sizes: Floats) -> None:
+    """Add 1 to `sizes` at each element of `codes + offsets`."""
+    for row in range(len(codes)):
+        for member in range(len(offsets)):
+            sizes[codes[row, member] + offsets[member]] += 1
+
+
+def _factorize(block: Array | pd.DataFrame) -> Factorized:
+    """Factorize a block: at once if all of its columns have the same NumPy type, and otherwise column by column."""
     if isinstance(block, pd.DataFrame):
-        return _factorize_frame(block)
+        if len(set(block.dtypes)) == 1 and isinstance(block.dtypes.iloc[0], np.dtype):
+            return _factorize(block.to_numpy())
+        codes_by_column, labels_by_column = zip(*(_factorize_column(each) for _, each in block.items()), strict=True)
+        n_own = np.array(list(map(len, labels_by_column)))
+        codes = np.array(codes_by_column, np.min_scalar_type(n_own.max())).T
+        return Factorized(codes, np.concatenate(labels_by_column), n_own)
     if isinstance(block, np.ma.MaskedArray):
         block = np.where(np.ma.getmaskarray(block), np.array(None), block.data.astype(object))
     block = np.asarray(block)
     if block.dtype.kind in "biu":
         lowest, highest = int(block.min()), int(block.max())
         if highest - lowest < MAX_DIRECT_RANGE and highest < 2**62:
-            return np.subtract(block, lowest, dtype=np.int64, order="C"), np.arange(lowest, highest + 1)
+            narrow = np.min_scalar_type(highest - lowest)  # the difference is right even where its terms wrap around
+            codes = block.astype(narrow, order="C")
+            codes -= np.array(lowest).astype(narrow)
+            return Factorized(codes, np.arange(lowest, highest + 1))
     hashable_type = block.dtype.newbyteorder("=") if block.dtype.kind in "iuf" else object  # as pandas needs it
     codes, labels = pd.factorize(block.astype(hashable_type, copy=False).ravel(), use_na_sentinel=False)
-    return codes.astype(np.int64, copy=False).reshape(block.shape), labels.astype(object)
+    return Factorized(codes.reshape(block.shape), labels.astype(object))
 
 
-def _factorize_frame(frame: pd.DataFrame) -> tuple[Ints, Array]:
-    """Return integer `codes` and an array of `labels` such that `labels[codes]` holds the frame's values.
-
-    Columns are encoded one by one, unless all have the same NumPy type.
-    """
-    if len(set(frame.dtypes)) == 1 and isinstance(frame.dtypes.iloc[0], np.dtype):
-        return _factorize(frame.to_numpy())
-    columns = [pd.factorize(column, use_na_sentinel=False) for _, column in frame.items()]
-    codes = np.stack([column_codes for column_codes, _ in columns], axis=1, dtype=np.int64)
-    codes += np.cumsum([0, *(len(labels) for _, labels in columns[:-1])])
-    return codes, np.concatenate([np.asarray(labels.astype(object)) for _, labels in columns])
+def _factorize_column(column: pd.Series[Any]) -> tuple[Array, Array]:
+    """Return `(codes, labels)` such that `labels[codes]` is the column."""
+    if isinstance(column.dtype, pd.CategoricalDtype) and len(column.dtype.categories) <= len(column):
+        return column.cat.codes.to_numpy() + 1, np.append(np.array(None), column.dtype.categories.astype(object))
+    codes, labels = pd.factorize(column, use_na_sentinel=False)
+    return codes, np.asarray(labels.astype(object))
 
 
-def number_groups(
-    vocabularies: Sequence[Vocabulary], names: Sequence[Hashable], noise: NoiseLabel
-) -> tuple[Groups, list[Array]]:
+def number_groups(vocabulary: Vocabulary, names: Sequence[Hashable], noise: NoiseLabel) -> tuple[Groups, Numbering]:
     """Give each label of each member (input clustering) one group number that holds in all blocks of a table.
 
-    `vocabularies` explains each block's own codes, as `encode_block` returns it. `names` has the members' names, for
-    messages, and `noise` is the label that means no cluster. Return the description of the groups, and for each block a
-    lookup array from its codes to group numbers.
+    `vocabulary` is that of the whole table. `names` has the members' names, for messages, and `noise` is the label that
+    means no cluster. A fractional label raises `InputError`.
     """
-    n_members = len(names)
-    _, member, label, size = (np.concatenate(parts) for parts in zip(*vocabularies, strict=True))
-    label_number, labels = _number_labels(label, member, names, noise)
-
-    # This puts the unseen and noise groups in their places. The real groups are then packed behind them.
-    group = (label_number - UNSEEN) * n_members + member
-    is_real = label_number >= 0
-    group[is_real], real_keys = renumber(group[is_real])
-    group[is_real] += 2 * n_members
-    member_of_group = np.concatenate([np.arange(2 * n_members), real_keys]) % n_members
-
-    lookups = []
-    block_ends = np.cumsum([len(vocabulary.code) for vocabulary in vocabularies])
-    for vocabulary, block_groups in zip(vocabularies, np.split(group, block_ends[:-1]), strict=True):
-        lookup = np.zeros(vocabulary.code[-1] + 1, np.int32)
-        lookup[vocabulary.code] = block_groups
-        lookups.append(lookup)
-    label_of_group = np.full(len(member_of_group), None)
-    label_of_group[group[is_real]] = labels[is_real]
-    return Groups(n_members, member_of_group, np.bincount(group, size, len(member_of_group)), label_of_group), lookups
-
-
-def _number_labels(labels: Array, member: Ints, names: Sequence[Hashable], noise: NoiseLabel) -> tuple[Ints, Array]:
-    """Return an integer for each raw label: UNSEEN if it is missing, NOISE if it is `noise`, and else a positive one.
-
-    Spellings of one label, such as 7 and "7", get the same integer, and their one form is returned too. A fractional
-    label raises `InputError`, which names its column: `member` holds each label's column, and `names` their names.
-    """
-    index, distinct = pd.factorize(labels, use_na_sentinel=False)
-    canonical = [_canonical_label(label) for label in distinct.tolist()]
-    fractions = np.flatnonzero([isinstance(label, float) for label in canonical])
-    if fractions.size:
-        name = names[member[np.argmax(index == fractions[0])]]
+    n_members, (member, label, size) = len(names), vocabulary
+    labels = label.tolist()
+    if (at := next((at for at, each in enumerate(labels) if isinstance(each, float)), None)) is not None:
         raise InputError(
-            f"member {name!r} holds {canonical[fractions[0]]}, but labels are whole numbers or text. "
+            f"member {names[member[at]]!r} holds {labels[at]}, but labels are whole numbers or text. "
             "Leave that column out, or, if these are features, cluster them first."
         )
+    _check_noise_is_not_a_class(labels, noise)
     number_of = {_canonical_label(noise): NOISE, None: UNSEEN}
-    numbers = np.array([number_of.setdefault(label, len(number_of)) for label in canonical], np.int64)
-    _check_noise_is_not_a_class(canonical, noise)
-    return numbers[index], np.fromiter(canonical, object, len(canonical))[index]
+    label_number = np.array([number_of.setdefault(each, len(number_of) + 1) for each in labels], np.int64)
+
+    # The keys of the unseen and of noise are their groups. The real groups are packed behind them.
+    key, is_real = label_number * n_members + member, label_number > NOISE
+    group = key.copy()
+    group[is_real], real_keys = renumber(key[is_real])
+    group[is_real] += 2 * n_members
+    member_of_group = np.concatenate([np.arange(2 * n_members), real_keys]) % n_members
+    label_of_group = np.full(len(member_of_group), None)
+    label_of_group[group[is_real]] = label[is_real]
+    groups = Groups(n_members, member_of_group, group_sums(group, size, len(member_of_group)), label_of_group)
+    order = np.argsort(key)
+    return groups, Numbering(number_of, key[order], group[order].astype(np.int32))
 
 
 def is_noise_or_missing(labels: Array, noise: NoiseLabel) -> Bools:

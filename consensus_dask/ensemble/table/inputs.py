@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from consensus_dask.core.types import LazyOrArray, is_sparse
 from consensus_dask.ensemble.table.conventions import MAX_ROWS_INSPECTED, find_id_columns, split_off_ids
+from consensus_dask.ensemble.table.parts import ItemIds
 from consensus_dask.errors import InputError
 
 # A table with more columns than this is far more likely to be transposed than to be an ensemble.
@@ -22,13 +23,13 @@ WIDE_FACTOR = 10
 class Table(NamedTuple):
     """A table of cluster labels, with a row for each item and a column for each member (input clustering).
 
-    `values` is a NumPy, Zarr or Dask array, or a pandas or Dask frame. `names` are the members' names, and `ids` are
-    the items' names if the input has any.
+    `values` is a NumPy, Zarr or Dask array, a pandas or Dask frame, or a file's columns. `names` are the members'
+    names, and `ids` are the items' names if the input has any.
     """
 
     values: LazyOrArray
     names: list[Hashable]
-    ids: pd.Index[Any] | None = None
+    ids: ItemIds | None = None
 
     @classmethod
     def of(cls, members: object, members_in: str | None = "columns", find_ids: bool = True) -> Table:
@@ -38,7 +39,7 @@ class Table(NamedTuple):
         an input that looks transposed is refused. With `find_ids`, a frame's id columns are split off as the ids.
         """
         values, ids = _as_table(members), None
-        if hasattr(values, "columns"):
+        if hasattr(values, "iloc"):
             head = (
                 values.iloc[:MAX_ROWS_INSPECTED]
                 if isinstance(values, pd.DataFrame)

@@ -1,181 +1,162 @@
-"""A table of labels as blocks of rows, and passes over them."""
+"""A table of labels, and passes over its rows."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from consensus_dask.core.grouping import distinct_rows
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Bools, Floats, Ints, LazyOrArray
-from consensus_dask.ensemble.table.groups import Groups, count_voters, in_real_group
-from consensus_dask.errors import InputError
-
-# A block is one task. Larger blocks spread a task's fixed cost further, and smaller ones take less memory. The sample
-# of the method profile is drawn block by block, so a change to either constant changes its results on large tables.
-BLOCK_CELLS = 2**20
-MIN_BLOCK_ROWS = 1024
-
-BlockMap = Callable[..., list[Any]]
-"""A `map` that may run on workers. Its first inputs may be Dask futures of data that lies there."""
-
-
-def block_starts(n_rows: int, n_columns: int) -> list[int]:
-    """Divide a table of this shape into blocks of rows, one for each task, and return the blocks' boundaries.
-
-    The result is the first row of each block, followed by `n_rows`. It follows from the shape alone, so that the
-    input's own chunks change no result.
-    """
-    if not n_rows:
-        raise InputError("the table has no rows")
-    return [*range(0, n_rows, max(BLOCK_CELLS // n_columns, MIN_BLOCK_ROWS)), n_rows]
+from consensus_dask.ensemble.table.groups import (
+    EncodedBlock,
+    Groups,
+    Numbering,
+    Vocabulary,
+    count_voters,
+    encode_block,
+    in_real_group,
+)
+from consensus_dask.ensemble.table.parts import (
+    BlockMap,
+    Division,
+    ItemArrays,
+    Merge,
+    Part,
+    Workspace,
+    joined_by_name,
+    no_summary,
+)
 
 
-def read_chunk_shape(array: LazyOrArray) -> tuple[int, int]:
-    """Return the shape of the pieces in which to read a 2D array, such that no stored chunk is read twice.
+class Block(NamedTuple):
+    """Some rows of a table of labels: the index of the first, each one's group in each member, and each one's label."""
 
-    A piece is as many whole rows of chunks as fit in a block, or one chunk if that is longer than a block.
-    """
-    chunk_rows, chunk_columns = getattr(array, "chunks", None) or (1, array.shape[1])
-    block_rows = block_starts(*array.shape)[1]
-    if chunk_rows > block_rows:
-        return chunk_rows, chunk_columns
-    return block_rows // chunk_rows * chunk_rows, array.shape[1]
-
-
-class RowAtoms(NamedTuple):
-    """The distinct rows (atoms) of a table of labels, in order of first appearance.
-
-    `row_groups` holds each atom's group in each member (input clustering), and `atom_of_item` each item's atom.
-
-    Attributes
-    ----------
-    row_groups : array of shape (n_atoms, n_members)
-    sizes : array of shape (n_atoms,)
-        The number of items that have each row.
-    atom_of_item : array of shape (n_items,)
-    """
-
+    start: int
     row_groups: Array
-    sizes: Floats
-    atom_of_item: Ints
+    labels: Ints
+
+
+class EncodedPart(NamedTuple):
+    """The rows of one task, read and encoded already. The first is the table's row `start`."""
+
+    start: int
+    blocks: Sequence[EncodedBlock]
+
+    @classmethod
+    def of(cls, part: Part) -> EncodedPart:
+        return cls(part.start, list(_encoded_blocks(part)))
+
+
+def _encoded_blocks(part: Part | EncodedPart) -> Iterator[EncodedBlock]:
+    return map(encode_block, part.blocks()) if isinstance(part, Part) else iter(part.blocks)
+
+
+def read_vocabulary(part: Part | EncodedPart) -> tuple[Vocabulary, Mapping[str, Array]]:
+    """The task of a table's first pass, which finds the labels that occur."""
+    return Vocabulary.merged([block.vocabulary for block in _encoded_blocks(part)]), {}
+
+
+def decode_part(numbering: Numbering, part: Part | EncodedPart) -> Array:
+    """Return the group of each cell of a part, in the shape (n_rows, n_members)."""
+    return np.concatenate([numbering.decode(block) for block in _encoded_blocks(part)])
 
 
 @dataclass(frozen=True)
 class Rows:
-    """A table of labels, items × members (input clusterings), as encoded blocks of rows here or on Dask workers.
+    """A table of labels, items × members (input clusterings), on which passes run part by part.
 
     Attributes
     ----------
-    blocks
-        Each block's codes from `encode_block`, as an array or a Dask future of one.
-    lookups
-        For each block, the group of each of its codes.
-    starts
-        The first item of each block, followed by the number of items.
-    groups
-        The groups of the whole table.
+    parts
+        Each is an `EncodedPart`, a Dask future of one, or a `Part` that every pass reads anew.
+    division
+        The lengths of the table and of its parts.
+    groups, numbering
+        The groups of the whole table, and what gives each cell its group.
     names
         The members' names.
+    workspace
+        Where the passes run, and where their results for each item go.
     parallel_map
-        The `map` that runs a function where the blocks lie.
+        The `map` for other work.
     """
 
-    blocks: Sequence[object]
-    lookups: Sequence[Array]
-    starts: Sequence[int]
+    parts: Sequence[object]
+    division: Division
     groups: Groups
+    numbering: Numbering
     names: Sequence[Hashable]
+    workspace: Workspace
     parallel_map: BlockMap
 
     def __len__(self) -> int:
-        return self.starts[-1]
+        return self.division.n_rows
 
-    def map_blocks[Result](self, function: Callable[..., Result], *item_arrays: Array | range) -> list[Result]:
-        """Call `function(row_groups, *parts)` on each block of rows, in parallel, and return the results in order.
+    def run[Summary](
+        self,
+        function: Callable[[Block], tuple[Summary, Mapping[str, Array]]],
+        merge: Merge[Summary],
+        labels: LazyOrArray = None,
+        is_result: bool = False,
+    ) -> tuple[Summary, ItemArrays]:
+        """Call a function on each block, in parallel. Return the blocks' summaries merged, and their arrays joined.
 
-        `row_groups` holds the block's group numbers, in the shape (n_rows, n_members). Each of `item_arrays` has an
-        element for each item of the table, and `parts` are their slices for the block.
+        The function returns a summary, and named arrays with an element for each row, as a task of the workspace does.
+        Each block has its slice of `labels`, or else zeros.
         """
-        parts = [[values[start:stop] for values in item_arrays] for start, stop in pairwise(self.starts)]
-        return self.parallel_map(partial(_on_block, function), self.blocks, self.lookups, parts)
+        task = partial(_run_on_part, function, merge, self.numbering, labels, self.division.part_rows)
+        return self.workspace.run(task, merge, self.parts, self.division, is_result)
 
-    def map_items(self, function: Callable[..., Sequence[Array]], *item_arrays: Array) -> list[Array]:
-        """Compute arrays with an element for each item, block by block, and return them joined for the whole table.
+    def summarise[Summary](
+        self, function: Callable[[Block], Summary], merge: Merge[Summary], labels: LazyOrArray = None
+    ) -> Summary:
+        """Return the merged summary of a pass that makes nothing for each item."""
+        return self.run(partial(_without_arrays, function), merge, labels)[0]
 
-        `function` is called as in `map_blocks`, with a block's group numbers and its slices of `item_arrays`. It must
-        return a sequence of arrays that each have an element for each row of the block.
-        """
-        return [np.concatenate(parts) for parts in zip(*self.map_blocks(function, *item_arrays), strict=True)]
-
-    def take(self, items: Ints) -> Array:
-        """Return the table's rows at the indices `items`, as group numbers in the shape (len(items), n_members)."""
-        order = np.argsort(items)
-        items_by_block = np.split(items[order], np.searchsorted(items[order], self.starts[1:-1]))
-        rows_by_block = [part - start for part, start in zip(items_by_block, self.starts, strict=False)]
-        sorted_groups = np.concatenate(self.parallel_map(_take_rows, self.blocks, self.lookups, rows_by_block))
-        row_groups: Array = sorted_groups[np.argsort(order)]
-        return row_groups
+    def for_each_item(self, function: Callable[[Block], Array], labels: LazyOrArray = None) -> LazyOrArray:
+        """Return the array in the workspace of which a function gives each block's elements."""
+        return self.run(partial(_without_summary, function), no_summary, labels)[1]["values"]
 
     def with_labels(self, labels: Array) -> Rows:
         """Return the table with new `labels` for its real groups. A member's groups that get one label become one."""
         groups, n_special = self.groups, 2 * self.groups.n_members
         merged = pd.MultiIndex.from_arrays([groups.member[n_special:], labels]).factorize()[0]
-        new_group = np.r_[:n_special, n_special + merged]
+        new_group = np.r_[:n_special, n_special + merged].astype(np.int32)
         first = np.unique(new_group, return_index=True)[1]
         size = np.bincount(new_group, groups.size).astype(groups.size.dtype)
         groups = Groups(groups.n_members, groups.member[first], size, np.r_[groups.label[:n_special], labels][first])
-        return replace(self, groups=groups, lookups=[new_group[each].astype(each.dtype) for each in self.lookups])
-
-    def find_atoms(self, max_atoms: int, labels: Ints | None = None) -> RowAtoms | None:
-        """Return the table's distinct rows (atoms) with their counts, or None if there are over `max_atoms`.
-
-        With `labels`, one for each item, equal rows that have different labels are different atoms.
-        """
-        if labels is None:
-            labels = np.zeros(len(self), np.int8)
-        block_rows, block_row_of_item, n_block_rows = [], [], 0
-        for block in self.map_blocks(partial(_block_atoms, max_atoms), labels):
-            if block is None:
-                return None
-            row_of_item, distinct = block
-            block_rows.append(distinct)
-            block_row_of_item.append(row_of_item + n_block_rows)
-            n_block_rows += len(distinct)
-        atom_of_block_row, distinct = distinct_rows(np.concatenate(block_rows))
-        if len(distinct) > max_atoms:
-            return None
-        atom_of_item = atom_of_block_row[np.concatenate(block_row_of_item)]
-        row_groups = distinct[:, :-1].astype(np.int32)
-        return RowAtoms(row_groups, np.bincount(atom_of_item).astype(np.float64), atom_of_item)
+        return replace(self, groups=groups, numbering=self.numbering._replace(groups=new_group[self.numbering.groups]))
 
 
-def _on_block[Result](
-    function: Callable[..., Result], codes: Array, lookup: Array, parts: list[Array | range]
-) -> Result:
-    """Decode one block of a table of labels, and return `function(row_groups, *parts)`.
+def _run_on_part[Summary](
+    function: Callable[[Block], tuple[Summary, Mapping[str, Array]]],
+    merge: Merge[Summary],
+    numbering: Numbering,
+    labels: LazyOrArray,
+    part_rows: int,
+    part: Part | EncodedPart,
+) -> tuple[Summary, Mapping[str, Array]]:
+    """The task of `Rows.run`."""
+    given = np.broadcast_to(0, part_rows) if labels is None else labels[part.start : part.start + part_rows]
+    n_done, summaries, arrays = 0, [], []
+    for row_groups in map(numbering.decode, _encoded_blocks(part)):
+        own_labels = given[n_done : n_done + len(row_groups)].astype(np.int64)
+        summary, by_row = function(Block(part.start + n_done, row_groups, own_labels))
+        summaries.append(summary)
+        arrays.append(by_row)
+        n_done += len(row_groups)
+    return merge(summaries) if len(summaries) > 1 else summaries[0], joined_by_name(arrays)
 
-    `lookup` maps the block's `codes` to the group numbers `row_groups`. `parts` are further arguments for this block.
-    """
-    return function(lookup.take(codes), *parts)
+
+def _without_arrays[Summary](function: Callable[[Block], Summary], block: Block) -> tuple[Summary, dict[str, Array]]:
+    return function(block), {}
 
 
-def _take_rows(codes: Array, lookup: Array, rows: Ints) -> Array:
-    """Return the group numbers of some `rows` of an encoded block, where `lookup` maps its `codes` to groups."""
-    return lookup.take(codes[rows])
-
-
-def _block_atoms(max_atoms: int, row_groups: Array, labels: Array) -> tuple[Ints, Array] | None:
-    """Find the distinct rows (atoms) of one block of `row_groups`, telling apart rows with different `labels`.
-
-    Return each row's atom, and the atoms with their label as a last column. Return None if there are over `max_atoms`.
-    """
-    atom_of_row, distinct = distinct_rows(np.column_stack([row_groups, labels]))
-    return None if len(distinct) > max_atoms else (atom_of_row, distinct.astype(np.int32))
+def _without_summary(function: Callable[[Block], Array], block: Block) -> tuple[None, dict[str, Array]]:
+    return None, {"values": function(block)}
 
 
 def gets_cluster(row_groups: Array) -> Bools:

@@ -1,17 +1,18 @@
 """A weighted sample of atoms in which rare rows are over-represented, so that small clusters are not missed.
 
 It is drawn by priority sampling (Duffield, Lund and Thorup, "Priority sampling for estimation of arbitrary subset
-sums", Journal of the ACM, 2007), first within each block and then over what the blocks gave.
+sums", Journal of the ACM, 2007), first within each block, and again whenever samples are merged.
 """
 
-from functools import partial
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from consensus_dask.core.grouping import distinct_rows, group_sums
+from consensus_dask.core.grouping import group_sums, label_rows
 from consensus_dask.core.types import Array, Bools, Floats
-from consensus_dask.ensemble.table.rows import Rows, gets_cluster, sum_over_groups
+from consensus_dask.ensemble.table.parts import joined
+from consensus_dask.ensemble.table.rows import Block, Rows, gets_cluster, sum_over_groups
 
 
 class AtomSample(NamedTuple):
@@ -41,9 +42,20 @@ class AtomSample(NamedTuple):
 
         The arguments are the class's attributes, with an element for each row.
         """
-        atom, distinct = distinct_rows(row_groups)
+        atom, first = label_rows(row_groups)
         sums = (group_sums(atom, values) for values in (observed_sizes, sizes, importance))
-        return cls(distinct.astype(np.int32), *sums)
+        return cls(row_groups.take(first, axis=0), *sums)
+
+    def with_stratum(self, is_inside: Bools, stratum: AtomSample) -> AtomSample:
+        """Return the sample with its atoms in the mask `is_inside` replaced by a sample of just that `stratum`."""
+        outside = AtomSample(self.row_groups, *(values * ~is_inside for values in self[1:]))
+        both = AtomSample.from_rows(*joined([outside, stratum]))
+        return AtomSample(*(values[both.sizes > 0] for values in both))
+
+    def favouring(self, is_favoured: Bools) -> AtomSample:
+        """Return the sample with as much importance again as an even draw has, spread over the items of some atoms."""
+        favoured = self.sizes * is_favoured
+        return self._replace(importance=self.importance + favoured / max(favoured.sum(), 1))
 
     def subsample(self, max_atoms: int, seed: list[int]) -> AtomSample:
         """Return a random sample of at most `max_atoms` of these distinct rows, drawn by their importance.
@@ -63,46 +75,43 @@ class AtomSample(NamedTuple):
         )
 
 
-def draw_sample(rows: Rows, max_atoms: int, min_atoms: int, is_outlier: Bools, seed: int) -> AtomSample:
-    """Return a weighted sample of up to `max_atoms` distinct rows of a table of labels, favouring rare rows.
+class Sampler(NamedTuple):
+    """Draws up to `max_atoms` distinct rows of a table of labels, block by block, favouring rare rows.
 
-    The draws fall in equal parts evenly over the items, evenly over each input clustering's groups, and evenly over the
-    items in the mask `is_outlier`, if there are any. Each block of the table first gives its share of `max_atoms`, or
-    up to `min_atoms` if that is more, and the sample is drawn from those.
+    A row's chance is proportional to the sum of `group_importance` over its groups. Each block gives the share
+    `sampling_rate` of its rows, or up to `min_atoms` if that is more.
     """
-    groups, n_items = rows.groups, len(rows)
-    share_of_member = groups.is_real / np.maximum(groups.size * groups.groups_per_member[groups.member], 1)
-    group_importance = (1 / n_items + share_of_member) / groups.n_members
-    outlier_importance = 1 / max(int(is_outlier.sum()), 1)
-    draw = partial(_sample_block, group_importance, outlier_importance, max_atoms / n_items, min_atoms, seed)
-    samples = rows.map_blocks(draw, range(n_items), is_outlier)
-    merged = samples[0] if len(samples) == 1 else AtomSample.from_rows(*map(np.concatenate, zip(*samples, strict=True)))
-    return merged.subsample(max_atoms, [seed, n_items])
 
+    group_importance: Floats
+    sampling_rate: float
+    max_atoms: int
+    min_atoms: int
+    seed: int
 
-def _sample_block(
-    group_importance: Floats,
-    outlier_importance: float,
-    sampling_rate: float,
-    min_atoms: int,
-    seed: int,
-    row_groups: Array,
-    items: range,
-    is_outlier: Bools,
-) -> AtomSample:
-    """Return a weighted sample of the distinct rows in one block of a table of labels.
+    @classmethod
+    def of(cls, rows: Rows, max_atoms: int, min_atoms: int, seed: int) -> Sampler:
+        """Let half of the draws fall evenly over the items, and half evenly over each input clustering's groups."""
+        groups, n_items = rows.groups, len(rows)
+        share_of_member = groups.is_real / np.maximum(groups.size * groups.groups_per_member[groups.member], 1)
+        return cls((1 / n_items + share_of_member) / groups.n_members, max_atoms / n_items, max_atoms, min_atoms, seed)
 
-    `row_groups` holds the block's group in each input clustering, and `items` its positions in the table. A row's
-    chance is proportional to the sum of `group_importance` over its groups, plus `outlier_importance` if it
-    `is_outlier`. The sample's size is the share `sampling_rate` of the block, raised towards `min_atoms` if that is
-    more.
-    """
-    importance = sum_over_groups(row_groups, group_importance) + outlier_importance * is_outlier
-    is_clustered = gets_cluster(row_groups)
-    if not is_clustered.all():
-        row_groups, importance = row_groups[is_clustered], importance[is_clustered]
-    # Without this cap, the short blocks of a wide table would all be kept whole.
-    min_atoms = min(min_atoms, int(len(items) * max(4 * sampling_rate, 1 / 16)))
-    n_atoms = max(int(sampling_rate * len(items)), min_atoms, 1)
-    ones = np.ones(len(row_groups))
-    return AtomSample.from_rows(row_groups, ones, ones, importance).subsample(n_atoms, [seed, items.start])
+    def draw(self, rows: Rows) -> AtomSample:
+        """Return the sample of a whole table, without its noise and its unlabelled rows."""
+        return rows.summarise(self._draw_clustered, self.merge)
+
+    def _draw_clustered(self, block: Block) -> AtomSample:
+        return self.draw_among(block, gets_cluster(block.row_groups))
+
+    def draw_among(self, block: Block, is_eligible: Bools) -> AtomSample:
+        """Return a sample of those rows of one block that are in the mask `is_eligible`."""
+        n_rows, row_groups = len(is_eligible), block.row_groups if is_eligible.all() else block.row_groups[is_eligible]
+        # Without this cap, the short blocks of a wide table would all be kept whole.
+        min_atoms = min(self.min_atoms, int(n_rows * max(4 * self.sampling_rate, 1 / 16)))
+        n_atoms, ones = max(int(self.sampling_rate * n_rows), min_atoms, 1), np.ones(len(row_groups))
+        atoms = AtomSample.from_rows(row_groups, ones, ones, sum_over_groups(row_groups, self.group_importance))
+        return atoms.subsample(n_atoms, [self.seed, block.start])
+
+    def merge(self, samples: Sequence[AtomSample]) -> AtomSample:
+        """Return a sample of all the rows that some samples were drawn from."""
+        merged = AtomSample.from_rows(*joined(samples)) if len(samples) > 1 else AtomSample(*samples[0])
+        return merged.subsample(self.max_atoms, [self.seed, int(merged.observed_sizes.sum())])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from consensus_dask.io import files
 from consensus_dask.io.exports.listing import Entries, Exported, ExportList
-from consensus_dask.io.stamps import Checksums, checksum
+from consensus_dask.io.stamps import Checksums, checksum, checksum_of_file
 from consensus_dask.io.zarr_arrays import METADATA
 
 EMPTY_FILE = {"": checksum(b"")}
@@ -43,6 +43,11 @@ class Target(NamedTuple):
     def write_file(self, content: bytes) -> Exported | InTheWay:
         """Write a file here, unless one that was edited, or that no export wrote, is in the way."""
         return self._replace_with({"": checksum(content)}, lambda _: files.write(self.url, content))
+
+    def write_pieces(self, pieces: Iterable[bytes]) -> Exported | InTheWay:
+        """Write a file as `write_file` does, but hold only one piece of its content at a time."""
+        with files.local_draft(self.url, pieces) as draft:
+            return self._replace_with({"": checksum_of_file(draft)}, lambda _: files.publish(draft, self.url))
 
     def write_folder(self, write: Callable[[str], Checksums]) -> Exported | InTheWay:
         """Let `write` fill a folder beside the target, and then move its files into place, Zarr's metadata last."""
@@ -83,7 +88,7 @@ def _checksums_at(url: str) -> Checksums:
     if (kind := files.kind_of(url)) == "directory":
         keys = [key for key in files.within(url) if key.rpartition("/")[2] not in FILE_MANAGERS_OWN]
         return {key: checksum(files.read_if_there(f"{url}/{key}") or b"") for key in keys}
-    return {} if kind is None else {"": checksum(files.read(url))}
+    return {} if kind is None else {"": checksum_of_file(url)}
 
 
 def _is_as_exported(found: Checksums, versions: list[Exported]) -> bool:

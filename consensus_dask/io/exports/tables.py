@@ -1,6 +1,8 @@
 """Writing tables as Parquet, or as CSV in which users' text stays text when a spreadsheet opens it."""
 
 import re
+from collections.abc import Iterable, Iterator
+from io import BytesIO
 from typing import Any
 
 import pandas as pd
@@ -9,28 +11,53 @@ import pyarrow.compute as pc
 
 NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 FORMULA = re.compile(r"^(?![-+]?\d+(\.\d+)?$)(?=[-+=@\t\r])")  # the start of text that a spreadsheet would run
+NEEDS_CARE = r'^[-+=@\t]|[,"\r\n]'  # all text that either of those may match
 WRITTEN_ROWS = 2**16  # at a time, which bounds the memory of their cells
 ArrowColumn = Any  # Arrow's arrays have no types
 
 
 def encode_table(table: pd.DataFrame, suffix: str) -> bytes:
     """Return the bytes of a file that holds `table`, index first, in the format of ".csv" or ".parquet"."""
-    table = table.reset_index(allow_duplicates=True)
-    return table.to_parquet(index=False) if suffix == ".parquet" else _as_csv(table)
+    return b"".join(encode_pieces([table], suffix))
 
 
-def _as_csv(table: pd.DataFrame) -> bytes:
-    """Return the table as the bytes of a CSV file, as pandas would write it, but several times as fast."""
-    content = [b",".join(map(_as_cell, table.columns)) + b"\n"]
-    for first in range(0, len(table), WRITTEN_ROWS):
-        columns = [_as_cells(column) for _, column in table.iloc[first : first + WRITTEN_ROWS].items()]
-        lines = pc.binary_join_element_wise(*columns, b",", null_handling="replace")
-        content += [pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), b"\n")[0].as_py(), b"\n"]
-    return b"".join(content)
+def encode_pieces(pieces: Iterable[pd.DataFrame], suffix: str) -> Iterator[bytes]:
+    """Yield what `encode_table` gives for a table that comes in pieces, of which only one is held at a time."""
+    tables = (piece.reset_index(allow_duplicates=True) for piece in pieces)
+    return _as_parquet(tables) if suffix == ".parquet" else _as_csv(tables)
+
+
+def _as_parquet(tables: Iterable[pd.DataFrame]) -> Iterator[bytes]:
+    import pyarrow.parquet
+
+    content, writer = BytesIO(), None
+    for table in tables:
+        columns = pa.Table.from_pandas(table, writer and writer.schema, preserve_index=False)
+        writer = writer or pyarrow.parquet.ParquetWriter(content, columns.schema)
+        writer.write_table(columns)
+        yield content.getvalue()
+        content.seek(0)  # Arrow counts the bytes that it has written by itself
+        content.truncate()
+    if writer:
+        writer.close()
+    yield content.getvalue()
+
+
+def _as_csv(tables: Iterable[pd.DataFrame]) -> Iterator[bytes]:
+    """Yield a CSV file as pandas would write it, but several times as fast."""
+    for at, table in enumerate(tables):
+        if at == 0:
+            yield b",".join(map(_as_cell, table.columns)) + b"\n"
+        for first in range(0, len(table), WRITTEN_ROWS):
+            columns = [_as_cells(column) for _, column in table.iloc[first : first + WRITTEN_ROWS].items()]
+            lines = pc.binary_join_element_wise(*columns, b",", null_handling="replace")
+            yield pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), b"\n")[0].as_py() + b"\n"
 
 
 def _as_cells(column: pd.Series[Any]) -> ArrowColumn:
     """Return a column's cells as bytes, with null for a missing value."""
+    if column.dtype == "str" and not column.str.contains(NEEDS_CARE).any():  # such as millions of distinct ids
+        return pa.chunked_array(pa.array(column)).combine_chunks().cast(pa.binary())
     if column.dtype.kind not in "iuf":
         codes, distinct = pd.factorize(column)
         return pa.array(list(map(_as_cell, distinct.tolist())), pa.binary()).take(pa.array(codes, mask=codes < 0))

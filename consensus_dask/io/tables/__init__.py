@@ -10,13 +10,15 @@ from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from consensus_dask.core.types import LazyOrArray, is_sparse
 from consensus_dask.core.words import listed
+from consensus_dask.ensemble.table.parts import ItemIds, Workspace
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
 from consensus_dask.options.formats import TABLE_FORMAT_OF, suffix_of
+
+MIN_SURVEYED_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -49,16 +51,17 @@ class Matrix(NamedTuple):
     """
 
     values: LazyOrArray
-    ids: pd.Index[str] | None = None
+    ids: ItemIds | None = None
     note: str = ""
     members_in: str | None = None
     feature_names: list[str] | None = None
 
 
-def read_matrix(source: TableSource) -> Matrix:
+def read_matrix(source: TableSource, workspace: Workspace | None = None) -> Matrix:
     """Return the table of labels or features that `source` selects, read by the format of its file's suffix.
 
-    A folder with no known suffix is Zarr or Parquet. Bad content raises an `InputError` that names the file.
+    A folder with no known suffix is Zarr or Parquet. Bad content raises an `InputError` that names the file. With a
+    `workspace` for a survey, a long Parquet or CSV table stays on disk.
     """
     url = source.source
     suffix = suffix_of(url.removesuffix(".gz"))
@@ -67,12 +70,26 @@ def read_matrix(source: TableSource) -> Matrix:
     if suffix not in TABLE_FORMAT_OF:
         suffix = ".zarr" if {"zarr.json", ".zarray", ".zgroup"} & {*files.children(url)} else ".parquet"
     with files.reading(url):
-        matrix: Matrix = import_module(f"{__name__}.{TABLE_FORMAT_OF[suffix].module}").read(source)
-        if (source.exclude or source.id_column or source.long) and not isinstance(matrix.values, pd.DataFrame):
+        reader = import_module(f"{__name__}.{TABLE_FORMAT_OF[suffix].module}")
+        matrix: Matrix | None = None
+        if workspace and (n_bytes := bytes_to_survey(source)):
+            matrix = import_module(f"{__name__}.delimited_pieces").read(source, n_bytes, workspace)
+        elif workspace and hasattr(reader, "read_in_pieces") and not url.endswith(".gz"):
+            matrix = reader.read_in_pieces(source)
+        matrix = matrix or reader.read(source)
+        if (source.exclude or source.id_column or source.long) and not hasattr(matrix.values, "columns"):
             raise InputError("its columns have no names, so --exclude, --id and --long have nothing to pick")
         if len(matrix.values.shape) != 2 or not all(matrix.values.shape):
             raise InputError(f"it must hold a table with a row an item, but the shape is {matrix.values.shape}")
     return matrix
+
+
+def bytes_to_survey(source: TableSource) -> int:
+    """Return the size of a CSV file that is long enough to be read in pieces, and 0 for any other table."""
+    table_format = TABLE_FORMAT_OF.get(suffix_of(source.source))
+    is_text = table_format and table_format.module == "delimited" and not source.source.endswith(".gz")
+    n_bytes = files.size_of(source.source) if is_text and files.kind_of(source.source) == "file" else 0
+    return n_bytes if n_bytes >= MIN_SURVEYED_BYTES else 0
 
 
 def describe_roles(columns_by_role: Mapping[str, Iterable[object]]) -> str:

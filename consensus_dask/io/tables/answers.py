@@ -49,7 +49,9 @@ def read_members(source: TableSource, urls: dict[str, str]) -> Matrix:
         if not isinstance(values, pd.DataFrame) or ids is None or values.shape[1] != 1:
             raise InputError(f"{url} must have a column of items and one of groups; --id and --key name them. {note}")
         label = values.iloc[:, 0].astype(object).to_numpy()
-        rows = pd.DataFrame({"item": ids.to_flat_index().astype(str), "member": name, "label": label}).drop_duplicates()
+        rows = pd.DataFrame(
+            {"item": ids[:].to_flat_index().astype(str), "member": name, "label": label}
+        ).drop_duplicates()
         if 0 < (in_doubt := rows["item"].duplicated(keep=False)).mean() < 0.5:  # more, and it is no clustering
             items = listed(rows["item"][in_doubt].unique().tolist(), 3)
             log.warning("%s puts some items in several groups, so it has no vote on them: %s", url, items)

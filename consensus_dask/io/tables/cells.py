@@ -1,6 +1,7 @@
 """From the text of a table's cells to labels, which stay text, or to features, which are numbers."""
 
 import re
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
@@ -11,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from consensus_dask.core.types import Bools, Floats
+from consensus_dask.core.grouping import group_first_index
+from consensus_dask.core.types import Array, Bools, Floats
 from consensus_dask.ensemble.table.conventions import DECIMAL_COMMA, MIN_ROWS
 from consensus_dask.errors import InputError
 
@@ -26,15 +28,23 @@ MISWRITTEN = re.compile(r"\([\d.,]+\)|[\d.,]+-|#[A-Z/0]+[!?]")  # an accountant'
 
 
 def as_labels(column: pd.Series[Any], delimiter: str) -> pd.Categorical:
-    """Return a column of text as labels. Only decimals among numbers, such as 7.0, are read as numbers.
+    """Return a column of text as labels, by the rules of `labels_of_texts`."""
+    codes, distinct = pd.factorize(column)
+    first_rows = pd.Series(distinct, group_first_index(codes, len(distinct)), name=column.name)
+    merged, categories = pd.factorize(labels_of_texts(first_rows, np.bincount(codes), delimiter))
+    return pd.Categorical.from_codes(merged[codes], pd.Index(categories, dtype="object"))
+
+
+def labels_of_texts(distinct: pd.Series[Any], sizes: Array, delimiter: str) -> Array:
+    """Return the label of each of a column's `distinct` texts, which are indexed by their first rows and occur `sizes`
+    times. Only decimals among numbers, such as 7.0, are read as numbers.
 
     A cell that can't be meant raises InputError: a miswritten or rounded number, a unit, or a lone word among numbers.
     """
-    codes, distinct = pd.factorize(column)
-    texts, sizes = [normalize("NFKC", text).replace("−", "-") for text in distinct.tolist()], np.bincount(codes)
+    texts = [normalize("NFKC", text).replace("−", "-") for text in distinct.tolist()]
     # Where commas don't end cells, 5,1 may be a decimal or a name. Names recur, and measurements hardly do.
     are_shares = all(re.fullmatch(r"0,\d+|[01]|", text) for text in texts)
-    if delimiter == ";" or len(texts) > max(len(column), MIN_ROWS) / 2 or "-1,0" in texts or are_shares:
+    if delimiter == ";" or len(texts) > max(sizes.sum(), MIN_ROWS) / 2 or "-1,0" in texts or are_shares:
         texts = [text.replace(".", "").replace(",", ".") if re.match(DECIMAL_COMMA, text) else text for text in texts]
     is_filled = np.array([text not in MISSING for text in texts], bool)
     is_word = is_filled & np.array([not re.match(NUMBER, text) for text in texts], bool)
@@ -44,24 +54,42 @@ def as_labels(column: pd.Series[Any], delimiter: str) -> pd.Categorical:
         number = Decimal(text) if DECIMAL.fullmatch(text) and not n_words else None
         is_lone = is_word[code] and sizes[code] == 1 and (are_stray or (code == 0 and n_words == 1 < n_filled - 1))
         if is_lone or MISWRITTEN.fullmatch(text) or (number and number >= MIN_ROUNDED and "E" in str(number)):
-            raise _bad_cell(column, codes == code, "correct or empty that cell, or remove a row of units")
+            raise _bad_cell(distinct, code, "correct or empty that cell, or remove a row of units")
         exact = text if number is None else int(number) if number == int(number) else float(number)
         labels.append(exact if is_filled[code] else None)
-    merged, categories = pd.factorize(np.array(labels, object))
-    return pd.Categorical.from_codes(merged[codes], pd.Index(categories, dtype="object"))
+    return np.array(labels, object)
 
 
-def as_features(text: pd.DataFrame, delimiter: str, may_drop: bool) -> tuple[Floats, Bools]:
-    """Return a frame of text as numbers, and which columns to keep: if it `may_drop` any, not those of only words."""
+def _all_cells(text: pd.DataFrame) -> pa.ChunkedArray:
+    """Return the cells of a frame of text, column after column."""
     columns = (pa.chunked_array(pa.array(column.array, pa.string())) for _, column in text.items())
-    cells = pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string())
+    return pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string())
+
+
+def shows_decimal_commas(text: pd.DataFrame, delimiter: str) -> bool:
+    """Tell whether some number in a frame of text has a comma that can't be one between thousands."""
+    if delimiter == ",":
+        return False
+    cells = _all_cells(text)
+    cells = pc.replace_substring(pc.utf8_normalize(cells.filter(pc.match_substring(cells, ",")), "NFKC"), "−", "-")
+    commas = cells.filter(pc.match_substring_regex(cells, DECIMAL_COMMA))
+    return bool(pc.any(pc.invert(pc.match_substring_regex(commas, THOUSANDS_COMMA))).as_py())
+
+
+def as_features(
+    text: pd.DataFrame, delimiter: str, may_drop: bool, has_decimal_commas: bool | None = None
+) -> tuple[Floats, Bools]:
+    """Return a frame of text as numbers, and which columns to keep: if it `may_drop` any, not those of only words.
+
+    Unless other rows of the file have shown whether it `has_decimal_commas`, these must.
+    """
+    cells, numbers = _all_cells(text), None
     is_word = np.zeros(len(cells), bool)
-    try:
-        numbers = cells.cast(pa.float64())
-    except pa.ArrowInvalid:
+    with suppress(pa.ArrowInvalid):
+        numbers = None if has_decimal_commas else cells.cast(pa.float64())
+    if numbers is None:
         cells = pc.replace_substring(pc.utf8_lower(pc.utf8_normalize(cells, "NFKC")), "−", "-")
-        commas = cells.filter(pc.match_substring_regex(cells, DECIMAL_COMMA))
-        if delimiter != "," and pc.any(pc.invert(pc.match_substring_regex(commas, THOUSANDS_COMMA))).as_py():
+        if shows_decimal_commas(text, delimiter) if has_decimal_commas is None else has_decimal_commas:
             cells = pc.replace_substring_regex(cells, r"\.(\d{3})\b" if delimiter == ";" else r"\.(\d{3},)", r"\1")
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")  # a point is no number now
         cells = pc.if_else(pc.equal(cells, "true"), "1", pc.if_else(pc.equal(cells, "false"), "0", cells))
@@ -72,11 +100,10 @@ def as_features(text: pd.DataFrame, delimiter: str, may_drop: bool) -> tuple[Flo
     is_word = is_word.reshape(text.shape[::-1]).T
     for at in np.flatnonzero(is_word.any(axis=0)).tolist():
         if not may_drop or text.iloc[:, at].str.match(r"(?i)\W*\d|(true|false)$").any():
-            raise _bad_cell(text.iloc[:, at], is_word[:, at], "correct that, or --exclude the column")
+            raise _bad_cell(text.iloc[:, at], int(is_word[:, at].argmax()), "correct that, or --exclude the column")
     return numbers.to_numpy().reshape(text.shape[::-1]).T, ~is_word.any(axis=0)
 
 
-def _bad_cell(column: pd.Series[Any], is_bad: Bools, advice: str) -> InputError:
-    """Return the error for a column's first cell that is bad."""
-    row = int(is_bad.argmax())
-    return InputError(f"the column {column.name!r} holds {column.iloc[row]!r} in row {row + 1:,}: {advice}")
+def _bad_cell(column: pd.Series[Any], at: int, advice: str) -> InputError:
+    """Return the error for the cell at a position in a column, whose index numbers the file's rows from 0."""
+    return InputError(f"the column {column.name!r} holds {column.iloc[at]!r} in row {column.index[at] + 1:,}: {advice}")

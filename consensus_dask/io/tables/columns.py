@@ -2,16 +2,38 @@
 
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from consensus_dask.core.types import Bools, Floats
 from consensus_dask.core.words import listed
 from consensus_dask.ensemble.table import conventions
 from consensus_dask.errors import InputError
 from consensus_dask.io.tables import Matrix, TableSource, describe_roles
 from consensus_dask.io.tables.answers import pivot_answers
 from consensus_dask.io.tables.cells import as_features, as_labels
+
+
+class Roles(NamedTuple):
+    """What a file's columns are for.
+
+    `used` has the positions of the labels or features, and `id_at` that of the `ids`, unless they are the index or
+    there are none. Blank rows are no items if it `has_id_columns`.
+    """
+
+    used: list[int]
+    id_at: int | None
+    ids: pd.Index[Any] | None
+    has_id_columns: bool
+
+    def describe(self, source: TableSource, columns: pd.Index[Any]) -> str:
+        """Return the note that tells the user."""
+        ids, role = self.ids, "Items" if source.features_in == "rows" else "Features" if source.features else "Members"
+        neither = [name for name in np.delete(columns, self.used) if ids is None or name != (ids.name or "")]
+        id_names = [] if ids is None else [ids.name or "the index"]
+        return describe_roles({"Ids": id_names, role: columns[self.used], "Neither": neither})
 
 
 def matrix_from_frame(
@@ -21,50 +43,67 @@ def matrix_from_frame(
 
     The columns that are `partitions` only say in which part of a folder a row lay.
     """
-    filled = frame[(frame != "").any(axis=1)] if delimiter and (frame.iloc[:, :1] == "").any(axis=None) else frame
+    if (positions := answer_columns(source, frame, delimiter)) is not None:
+        return _from_long(frame, positions, delimiter)
+    frame, roles = find_roles(source, frame, delimiter, partitions)
+    values = frame.iloc[:, roles.used].reset_index(drop=True)
+    if roles.ids is not None and delimiter:
+        conventions.check_last_rows(roles.ids, values)
+    if source.features:
+        numbers, is_kept = numeric_columns(values, delimiter, may_drop=not source.key)
+        values = pd.DataFrame(numbers, columns=values.columns[is_kept], copy=False)
+        roles = roles._replace(used=np.compress(is_kept, roles.used).tolist())
+    elif delimiter:
+        labels = [as_labels(column, delimiter) for _, column in values.items()]
+        values = pd.DataFrame(dict(enumerate(labels))).set_axis(values.columns, axis=1)
+    return Matrix(values, roles.ids, roles.describe(source, frame.columns))
+
+
+def _without_blank_rows(frame: pd.DataFrame, delimiter: str | None) -> pd.DataFrame:
+    return frame[(frame != "").any(axis=1)] if delimiter and (frame.iloc[:, :1] == "").any(axis=None) else frame
+
+
+def answer_columns(source: TableSource, frame: pd.DataFrame, delimiter: str | None) -> list[int] | None:
+    """Return the positions of item, expert and label if a file's frame has a row for each answer, or else None."""
+    if source.long:
+        return matching_columns(frame, [source.long])
+    if source.features or source.key or source.id_column or source.is_one_member:
+        return None
+    named = conventions.find_long_columns(_without_blank_rows(frame, delimiter).iloc[: conventions.MAX_ROWS_INSPECTED])
+    return named if named and set(named).isdisjoint(matching_columns(frame, source.exclude)) else None
+
+
+def find_roles(
+    source: TableSource, frame: pd.DataFrame, delimiter: str | None, partitions: Collection[str] = ()
+) -> tuple[pd.DataFrame, Roles]:
+    """Return the rows of a file's frame that are items, and its columns' roles, which follow from its first rows."""
+    filled = _without_blank_rows(frame, delimiter)
     head = filled.iloc[: conventions.MAX_ROWS_INSPECTED]
     given = matching_columns(frame, [source.id_column] if source.id_column else [])[:1]
     excluded, chosen = matching_columns(frame, source.exclude), matching_columns(frame, source.key)
-    if source.long or not (source.features or source.key or given or source.is_one_member):
-        named = matching_columns(frame, [source.long]) if source.long else conventions.find_long_columns(head)
-        if named is not None and (source.long or set(named).isdisjoint(excluded)):
-            return _from_long(frame, named, delimiter)
     by_name = matching_columns(frame, (*source.key, *source.exclude, *partitions), exactly=True)
     id_columns = given + conventions.find_id_columns(head, source.features, True, by_name + given)
     if source.is_one_member and not id_columns and frame.shape[1] > 1:
         id_columns = given = [0]
     if id_columns and filled is not frame:  # without ids, an empty row is an item that keeps its place
         frame = filled.reset_index(drop=True)
-    ids = conventions.split_off_ids(frame, id_columns, *given)[1]
-
     unwanted = {*id_columns, *excluded}
     used = [at for at in chosen or range(frame.shape[1]) if at not in unwanted]
     if not source.key:
         names = frame.columns.astype(str)
         used = [at for at in used if not (conventions.REMARKS.fullmatch(names[at]) or names[at] in partitions)] or used
-    values = frame.iloc[:, used].reset_index(drop=True)
-    if ids is not None and delimiter:
-        conventions.check_last_rows(ids, values)
-    if source.features:
-        values, is_kept = _features(values, delimiter, may_drop=not source.key)
-        used = np.compress(is_kept, used).tolist()
-    elif delimiter:
-        labels = [as_labels(column, delimiter) for _, column in values.items()]
-        values = pd.DataFrame(dict(enumerate(labels))).set_axis(values.columns, axis=1)
-    id_names = [] if ids is None else [ids.name or "the index"]
-    neither = [name for name in np.delete(frame.columns, used) if ids is None or name != (ids.name or "")]
-    role = "Items" if source.features_in == "rows" else "Features" if source.features else "Members"
-    roles: dict[str, Iterable[object]] = {"Ids": id_names, role: values.columns, "Neither": neither}
-    return Matrix(values, ids, describe_roles(roles))
+    return frame, Roles(used, *conventions.choose_ids(frame, id_columns, *given), bool(id_columns))
 
 
-def _features(frame: pd.DataFrame, delimiter: str | None, may_drop: bool) -> tuple[pd.DataFrame, np.ndarray]:
+def numeric_columns(
+    frame: pd.DataFrame, delimiter: str | None, may_drop: bool, has_decimal_commas: bool | None = None
+) -> tuple[Floats, Bools]:
     """Return a frame's columns as numbers, without those of words if it `may_drop` them, and which are kept."""
     is_text, values = np.array([dtype.kind not in "biuf" for dtype in frame.dtypes], bool), np.empty(frame.shape)
     values[:, ~is_text] = frame.iloc[:, ~is_text].to_numpy(float, na_value=np.nan)
     text, is_kept = frame if delimiter else frame.iloc[:, is_text].astype(str), ~is_text
-    values[:, is_text], is_kept[is_text] = as_features(text, delimiter or ",", may_drop)
-    return pd.DataFrame(values[:, is_kept], columns=frame.columns[is_kept], copy=False), is_kept
+    values[:, is_text], is_kept[is_text] = as_features(text, delimiter or ",", may_drop, has_decimal_commas)
+    return values if is_kept.all() else values[:, is_kept], is_kept
 
 
 def _from_long(frame: pd.DataFrame, positions: list[int], delimiter: str | None) -> Matrix:

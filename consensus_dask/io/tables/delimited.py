@@ -3,7 +3,9 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Hashable, Sequence
 from itertools import islice
+from typing import IO, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -30,34 +32,65 @@ def read(source: TableSource) -> Matrix:
 
 def read_text(url: str, header: bool | None, must_be_sure: bool = False) -> tuple[pd.DataFrame, str]:
     """Return a CSV file's trimmed cells, and its delimiter. `header` says whether it has headings, if that is known."""
-    try:
-        with files.opened(url, "rt", encoding="utf-8-sig") as stream:
-            head = list(islice(stream, HEAD_LINES))
-    except UnicodeDecodeError:
-        raise InputError("it is not UTF-8 text: save it as CSV in UTF-8") from None
-    may_be_spaced = url.lower().removesuffix(".gz").endswith(".txt") or (bool(head) and SPACED.fullmatch(head[-1]))
-    delimiter, width = _best_delimiter(head, DELIMITERS + " " * bool(may_be_spaced))
-    if width > MAX_COLUMNS:
-        raise InputError(f"it has {width:,} columns, more than {MAX_COLUMNS:,}: save it as NPY or Zarr")
-    headings, n_skipped = _find_headings(head, delimiter, width, header, must_be_sure)
-
-    def on_ragged_row(row: pyarrow.csv.InvalidRow) -> str:
-        return "skip" if row.text.startswith("#") or not row.text.strip(f" {delimiter}") else "error"
-
-    numbers = list(map(str, range(width)))
+    dialect = Dialect.of(url, header, must_be_sure)
     with files.opened(url, "rb") as stream:
-        table = pyarrow.csv.read_csv(
+        return dialect.as_frame(dialect.parse(stream))[0], dialect.delimiter
+
+
+class Dialect(NamedTuple):
+    """How a CSV file is laid out: `width` cells a row, below `n_skipped` lines that may end in `headings`."""
+
+    delimiter: str
+    width: int
+    headings: list[str] | None
+    n_skipped: int
+
+    @classmethod
+    def of(cls, url: str, header: bool | None, must_be_sure: bool = False) -> Dialect:
+        """Find the layout from the file's first lines."""
+        try:
+            with files.opened(url, "rt", encoding="utf-8-sig") as stream:
+                head = list(islice(stream, HEAD_LINES))
+        except UnicodeDecodeError:
+            raise InputError("it is not UTF-8 text: save it as CSV in UTF-8") from None
+        may_be_spaced = url.lower().removesuffix(".gz").endswith(".txt") or (bool(head) and SPACED.fullmatch(head[-1]))
+        delimiter, width = _best_delimiter(head, DELIMITERS + " " * bool(may_be_spaced))
+        if width > MAX_COLUMNS:
+            raise InputError(f"it has {width:,} columns, more than {MAX_COLUMNS:,}: save it as NPY or Zarr")
+        return cls(delimiter, width, *_find_headings(head, delimiter, width, header, must_be_sure))
+
+    def parse(self, stream: IO[bytes]) -> pa.Table:
+        """Return the cells below the skipped lines as they are written, in columns that are named by their numbers."""
+
+        def on_ragged_row(row: pyarrow.csv.InvalidRow) -> str:
+            return "skip" if row.text.startswith("#") or not row.text.strip(f" {self.delimiter}") else "error"
+
+        numbers = list(map(str, range(self.width)))
+        return pyarrow.csv.read_csv(
             stream,
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=MAX_LINE_BYTES, skip_rows=n_skipped, column_names=numbers
+                use_threads=False, block_size=MAX_LINE_BYTES, skip_rows=self.n_skipped, column_names=numbers
             ),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged_row),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged_row
+            ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.string())),
         )
-    columns = [pc.utf8_trim_whitespace(column) for column in table.columns]
-    kept = [at for at in range(width) if (headings and headings[at]) or pc.any(pc.not_equal(columns[at], "")).as_py()]
-    frame = pd.DataFrame({at: pd.arrays.ArrowExtensionArray(columns[at]) for at in kept}, copy=False)
-    return frame.set_axis([headings[at] for at in kept] if headings else kept, axis=1), delimiter
+
+    def as_frame(self, table: pa.Table) -> tuple[pd.DataFrame, list[int]]:
+        """Return what `parse` gave, trimmed and without the columns that hold nothing; and the others' positions."""
+        headings, columns = self.headings, [pc.utf8_trim_whitespace(column) for column in table.columns]
+        kept = [at for at in range(self.width) if (headings and headings[at]) or has_text(columns[at])]
+        return text_frame([columns[at] for at in kept], [headings[at] for at in kept] if headings else kept), kept
+
+
+def has_text(trimmed: pa.ChunkedArray) -> bool:
+    return bool(pc.any(pc.not_equal(trimmed, "")).as_py())
+
+
+def text_frame(columns: Sequence[pa.ChunkedArray], names: Sequence[Hashable]) -> pd.DataFrame:
+    frame = pd.DataFrame(dict(enumerate(map(pd.arrays.ArrowExtensionArray, columns))), copy=False)
+    return frame.set_axis(list(names), axis=1)
 
 
 def _best_delimiter(head: list[str], delimiters: str) -> tuple[str, int]:
