@@ -33,6 +33,13 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
+    """Decorate a function that only kernels call, so that it becomes part of each. A call would cost as much as it."""
+    return (
+        _interpreted(function) if _numba_config.DISABLE_JIT else cast(Function, numba.njit(inline="always")(function))
+    )
+
+
 def has_compiled(folder: str) -> bool:
     """Return whether numba's disk cache has a compiled function from the subpackage named `folder`, as "solver".
 

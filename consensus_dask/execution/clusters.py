@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 SETTINGS = {
     "distributed.admin.large-graph-warning-threshold": "1GB",  # a tile's task carries its share of the answer
-    # Dask has workers hand freed memory back at once, so each image would fault all of its pages in anew.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**24,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**20,
+    # Dask has workers hand freed memory back at once, so each image or block would fault all of its pages in anew.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**27,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",  # these watchers only feed a dashboard
     "distributed.admin.system-monitor.interval": "5s",

@@ -19,16 +19,17 @@ from consensus_dask.ensemble.table.inputs import Table
 from consensus_dask.ensemble.table.parts import Division, Workspace
 from consensus_dask.ensemble.table.rows import EncodedPart, Rows, decode_part, read_vocabulary
 from consensus_dask.execution.maps import current_client, in_threads, kept_on_workers, side_by_side
+from consensus_dask.execution.spool import SpooledPart
 from consensus_dask.execution.workspaces import IN_MEMORY
 
 if TYPE_CHECKING:
     import dask.array as da
     from dask.delayed import Delayed
 
-# A table on a disk with up to so many cells is read once and held, at a byte or two a cell. Each pass reads a larger
-# one.
-MAX_HELD_CELLS = 2**26
-# An array whose chunks are longer than so many parts is held too, since each part would have to decode them whole.
+# Of a table on a disk, each worker spools up to so many parts, each an open file. Every pass reads the rest anew.
+MAX_SPOOLED_PARTS = 128
+# An array whose chunks are longer than so many parts is held in memory, since each part would have to decode them
+# whole.
 MAX_PARTS_IN_CHUNK = 4
 # The side of a chunk of the co-association matrix, which is one task and takes 67 MB.
 MATRIX_CHUNK_ITEMS = 4_096
@@ -46,7 +47,7 @@ def load_rows(table: Table, noise: NoiseLabel, workspace: Workspace = IN_MEMORY)
 
 
 def _divide(values: LazyOrArray) -> tuple[Division, Sequence[object]]:
-    """Return a table's parts. Those that are held lie here if the table does, and otherwise on any workers."""
+    """Return a table's parts. They lie here if the table does, and otherwise on any workers."""
     if hasattr(values, "dask"):  # it may be costly to compute, or come out differently each time
         return _hold(*(_split_dask_frame(values) if hasattr(values, "columns") else _split_dask_array(values)))
     division = Division.of(*values.shape)
@@ -56,9 +57,9 @@ def _divide(values: LazyOrArray) -> tuple[Division, Sequence[object]]:
         import dask.array as da
 
         return _hold(*_split_dask_array(da.from_array(values, chunks, name=False)))
-    if values.shape[0] * values.shape[1] <= MAX_HELD_CELLS:
-        return division, kept_on_workers(EncodedPart.of, division.parts(values))
-    return division, division.parts(values)
+    n_workers = len(client.nthreads()) if (client := current_client()) else 1
+    parts, n_held = division.parts(values), n_workers * MAX_SPOOLED_PARTS
+    return division, [*kept_on_workers(SpooledPart.if_room, parts[:n_held]), *parts[n_held:]]
 
 
 def _block_bounds(division: Division) -> list[int]:
@@ -111,7 +112,7 @@ def lazy_coassociation(rows: Rows) -> da.Array:
 
     decode, n_members = partial(decode_part, rows.numbering), rows.groups.n_members
     decoded = [
-        delayed(partial(decode, part))() if isinstance(part, tuple) else delayed(decode)(part) for part in rows.parts
+        delayed(decode)(part) if hasattr(part, "key") else delayed(partial(decode, part))() for part in rows.parts
     ]
     shapes = [(span.stop - span.start, n_members) for span in rows.division.spans]
     by_part = [da.from_delayed(values, shape, np.int32) for values, shape in zip(decoded, shapes, strict=True)]

@@ -38,7 +38,7 @@ def short_parts(monkeypatch):
 
 def stream(monkeypatch):
     """Treat a small table as a long one."""
-    monkeypatch.setattr(rows, "MAX_HELD_CELLS", 0)
+    monkeypatch.setattr(rows, "MAX_SPOOLED_PARTS", 5)
     monkeypatch.setattr(tables, "MIN_SURVEYED_BYTES", 1)
     monkeypatch.setattr(delimited_pieces, "PIECE_BYTES", 7001)
     monkeypatch.setattr(parquet, "MAX_ROWS_INSPECTED", 200)

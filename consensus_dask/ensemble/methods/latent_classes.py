@@ -13,10 +13,11 @@ import numpy as np
 from consensus_dask.core.grouping import group_sums
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Bools, Floats, Ints
-from consensus_dask.ensemble.table.counts import add_full_columns, cluster_of_entries, count_table
+from consensus_dask.ensemble.table.counts import cluster_of_entries, count_table
 from consensus_dask.ensemble.table.groups import Groups
 from consensus_dask.ensemble.table.rows import gets_cluster
 from consensus_dask.ensemble.table.sample import AtomSample
+from consensus_dask.ensemble.table.votes import VoteTable, sum_votes
 
 # Both constants were set on generated ensembles.
 # Less smoothing lets one unexpected group rule a cluster out, and more blurs the differences between profiles.
@@ -33,23 +34,19 @@ class Profiles(NamedTuple):
 
     Attributes
     ----------
-    first_entry, entry_cluster
-        The `indptr` and `indices` of a CSC matrix of clusters × groups. The next two have a value for each entry.
     shares
         The profiles p.
     evidence
         What being in a group adds to a cluster's score: the member's weight times log(P(g | c) / (SMOOTHING × q[g])).
-        The divisor is the same for all clusters, and makes the matrix sparse.
+        The divisor is the same for all clusters, and makes the table sparse.
     log_sizes : array of shape (n_clusters,)
         The logarithm of each cluster's size, which serves as its prior.
     mean_fit : array of shape (n_clusters,)
         The mean `goodness_of_fit` of each cluster's own items.
     """
 
-    first_entry: Array
-    entry_cluster: Array
-    shares: Floats
-    evidence: Floats
+    shares: VoteTable
+    evidence: VoteTable
     log_sizes: Floats
     mean_fit: Floats
 
@@ -68,18 +65,18 @@ class Profiles(NamedTuple):
         shares.data = overlap / group_sums(cluster_and_member, overlap)[cluster_and_member]
 
         overall_share = groups.size[group] / groups.sum_by_member(groups.size * groups.is_real)[groups.member[group]]
-        evidence = member_weight[groups.member[group]] * np.log1p(
+        evidence = shares.copy()
+        evidence.data = member_weight[groups.member[group]] * np.log1p(
             (1 - SMOOTHING) / SMOOTHING * shares.data / overall_share
         )
         mean_fit = group_sums(cluster, overlap * shares.data) / group_sums(cluster, overlap)
-        order = np.argsort(group, kind="stable")
-        first_entry = np.searchsorted(group[order], np.arange(groups.n_groups + 1)).astype(np.uint32)
-        entries = cluster[order].astype(np.uint32), shares.data[order], evidence[order]
-        return cls(first_entry, *entries, np.log(cluster_sizes), mean_fit)
+        return cls(VoteTable.of(shares), VoteTable.of(evidence), np.log(cluster_sizes), mean_fit)
 
     def predict(self, row_groups: Array) -> Ints:
         """Return each row's likeliest cluster, given its group in each member as an array (n_rows, n_members)."""
-        return _likeliest_clusters(row_groups, self.first_entry, self.entry_cluster, self.evidence, self.log_sizes)
+        return _likeliest_clusters(
+            row_groups, self.evidence, *self.evidence.scratch(), self.log_sizes, int(self.log_sizes.argmax())
+        )
 
     def label_rows(self, row_groups: Array) -> Ints:
         """Return each row's likeliest cluster, or -1 if no member labelled it or most call it noise."""
@@ -91,7 +88,7 @@ class Profiles(NamedTuple):
         `row_groups` holds each row's group in each member (input clustering). The fit is the share of the row's cluster
         that is in the same group as the row, averaged over the members that put the row in a group.
         """
-        return _mean_shares(row_groups, labels, self.first_entry, self.entry_cluster, self.shares, len(self.log_sizes))
+        return _mean_shares(row_groups, labels, self.shares)
 
     def is_outlier(self, row_groups: Array, labels: Ints) -> Bools:
         """Return a mask of the rows that fit their cluster in `labels` badly. A row in no cluster is no outlier."""
@@ -101,54 +98,40 @@ class Profiles(NamedTuple):
 
 @kernel
 def _likeliest_clusters(
-    row_groups: Array, first_entry: Array, entry_cluster: Array, evidence: Floats, log_sizes: Floats
+    row_groups: Array, evidence: VoteTable, votes: Floats, met: Array, log_sizes: Floats, largest: int
 ) -> Ints:
     """Return each row's likeliest cluster: the one with the largest log prior plus evidence from the row's groups.
 
-    `row_groups` holds each row's group in each member (input clustering). The other arguments are those of `Profiles`.
-    Ties go to the first cluster.
+    Of the clusters without any evidence, only the `largest` can be that. Ties go to the first cluster.
     """
-    n_clusters = np.uint32(len(log_sizes))
-    labels, score = np.empty(len(row_groups), np.int64), np.empty(n_clusters, np.float64)
-    full_starts = np.empty(row_groups.shape[1], np.uint32)
+    labels = np.empty(len(row_groups), np.int64)
     for row in range(len(row_groups)):
-        n_full = 0
-        for cluster in range(n_clusters):
-            score[cluster] = log_sizes[cluster]
-        for member in range(row_groups.shape[1]):
-            group = np.uint32(row_groups[row, member])
-            start, stop = first_entry[group], first_entry[group + np.uint32(1)]
-            if stop - start == n_clusters:
-                full_starts[n_full] = start
-                n_full += 1
-            else:
-                for entry in range(start, stop):
-                    score[entry_cluster[entry]] += evidence[entry]
-        add_full_columns(score, evidence, full_starts, n_full)
-        best, highest = 0, score[0]
-        for cluster in range(n_clusters):
-            if score[cluster] > highest + 1e-9:  # so that rounding settles no tie
-                best, highest = int(cluster), score[cluster]
+        n_met, highest = sum_votes(evidence, row_groups, row, votes, met), log_sizes[largest]
+        for index in range(n_met):
+            highest = max(highest, log_sizes[met[index]] + votes[met[index]])
+        highest -= 1e-9  # so that rounding settles no tie
+        best = largest if log_sizes[largest] >= highest else len(log_sizes)
+        for index in range(n_met):
+            cluster = met[index]
+            best = min(best, int(cluster) if log_sizes[cluster] + votes[cluster] >= highest else best)
+            votes[cluster] = 0.0
         labels[row] = best
     return labels
 
 
 @kernel
-def _mean_shares(
-    row_groups: Array, labels: Ints, first_entry: Array, entry_cluster: Array, shares: Floats, n_clusters: int
-) -> Floats:
+def _mean_shares(row_groups: Array, labels: Ints, shares: VoteTable) -> Floats:
     """Return what `Profiles.goodness_of_fit` does."""
     fit, n_members = np.empty(len(row_groups), np.float64), row_groups.shape[1]
     for row in range(len(row_groups)):
         own, total, n_real = np.uint32(labels[row]), 0.0, 0
         for member in range(n_members):
+            n_real += row_groups[row, member] >= 2 * n_members
+        for member in range(n_members if shares.width else 0):
+            total += shares.dense[np.uint32(row_groups[row, member]) * shares.width + own]
+        for member in range(0 if shares.width else n_members):
             group = np.uint32(row_groups[row, member])
-            start, stop = first_entry[group], first_entry[group + np.uint32(1)]
-            n_real += group >= 2 * n_members
-            if stop - start == n_clusters:
-                total += shares[start + own]
-            else:
-                for entry in range(start, stop):
-                    total += shares[entry] * (entry_cluster[entry] == own)
+            for entry in range(shares.first_entry[group], shares.first_entry[group + np.uint32(1)]):
+                total += shares.entry_value[entry] if shares.entry_cluster[entry] == own else 0.0
         fit[row] = total / max(n_real, 1)
     return fit

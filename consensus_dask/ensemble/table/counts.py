@@ -144,33 +144,6 @@ class Clusters(NamedTuple):
         return self.counts.shape[0] - 1
 
 
-@kernel
-def add_full_columns(totals: Floats, values: Floats, starts: Array, n_starts: int) -> None:
-    """Add `values[start : start + len(totals)]` to `totals` for each of the first `n_starts` of `starts`.
-
-    A noisy group meets every cluster, so this is most of the work on a noisy table. Four sums at a time stay in the
-    processor's registers, which for a few dozen clusters is twice as fast as adding one column after another.
-    """
-    one, two, three, n_totals = np.uint64(1), np.uint64(2), np.uint64(3), np.uint64(len(totals))
-    at = np.uint64(0)  # Unsigned indices need no test for a negative one.
-    while at + three < n_totals:
-        first, second, third, fourth = totals[at], totals[at + one], totals[at + two], totals[at + three]
-        for column in range(n_starts):
-            entry = starts[column] + at
-            first += values[entry]
-            second += values[entry + one]
-            third += values[entry + two]
-            fourth += values[entry + three]
-        totals[at], totals[at + one], totals[at + two], totals[at + three] = first, second, third, fourth
-        at += three + one
-    while at < n_totals:
-        total = totals[at]
-        for column in range(n_starts):
-            total += values[starts[column] + at]
-        totals[at] = total
-        at += one
-
-
 def cluster_of_entries(counts: CountTable) -> Ints:
     """Return the row index, which is the cluster, of each stored entry of a CSR table of clusters × groups."""
     return np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))

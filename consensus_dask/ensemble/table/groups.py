@@ -194,7 +194,10 @@ def encode_block(block: Array | pd.DataFrame | Factorized) -> EncodedBlock:
         flat_codes, pairs = renumber((codes.astype(np.int64) * n_members + np.arange(n_members)).ravel())
         label_index, member = np.divmod(pairs, n_members)
         codes, offsets = flat_codes.reshape(codes.shape), np.zeros(n_members, np.int64)
-    codes, offsets = np.ascontiguousarray(codes, np.min_scalar_type(codes.max())), offsets.astype(np.uint32)
+    codes, offsets = (
+        np.ascontiguousarray(codes, np.min_scalar_type(codes.max()) if codes.itemsize > 1 else np.uint8),
+        offsets.astype(np.uint32),
+    )
     sizes = np.zeros(len(member))
     _count_keys(codes, offsets, sizes)
     keys = np.flatnonzero(sizes)
@@ -228,7 +231,8 @@ def _factorize(block: Array | pd.DataFrame) -> Factorized:
         if highest - lowest < MAX_DIRECT_RANGE and highest < 2**62:
             narrow = np.min_scalar_type(highest - lowest)  # the difference is right even where its terms wrap around
             codes = block.astype(narrow, order="C")
-            codes -= np.array(lowest).astype(narrow)
+            if lowest:
+                codes -= np.array(lowest).astype(narrow)
             return Factorized(codes, np.arange(lowest, highest + 1))
     hashable_type = block.dtype.newbyteorder("=") if block.dtype.kind in "iuf" else object  # as pandas needs it
     codes, labels = pd.factorize(block.astype(hashable_type, copy=False).ravel(), use_na_sentinel=False)

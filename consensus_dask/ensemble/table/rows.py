@@ -1,6 +1,6 @@
 """A table of labels, and passes over its rows."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class EncodedPart(NamedTuple):
     """The rows of one task, read and encoded already. The first is the table's row `start`."""
 
     start: int
-    blocks: Sequence[EncodedBlock]
+    blocks: Iterable[EncodedBlock]
 
     @classmethod
     def of(cls, part: Part) -> EncodedPart:
