@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Floats, Ints
 
 # A large odd number: multiplying by it, with wrap-around, spreads a key's low bits over the high ones.
 HASH_MULTIPLIER = 0x5851F42D4C957F2D
+STRIP_CELLS = 2**16  # which fit in a processor's cache
 
 
 class Contingency(NamedTuple):
@@ -36,8 +38,30 @@ def renumber(values: Ints) -> tuple[Ints, Ints]:
     >>> renumber(np.array([7, 3, 7]))
     (array([0, 1, 0]), array([7, 3]))
     """
-    labels, first_index = label_rows(np.ascontiguousarray(values, np.int64).reshape(-1, 1))
+    wide = np.ascontiguousarray(values, np.int64)
+    labels, first_index = _label_small_values(wide)
+    if len(labels) < len(wide):
+        labels, first_index = label_rows(wide.reshape(-1, 1))
     return labels, values[first_index]
+
+
+@kernel
+def _label_small_values(values: Ints) -> tuple[Ints, Ints]:
+    """Do what `label_rows` does for one column, without hashing; or return nothing if its values lie far apart."""
+    lowest = highest = 0
+    for value in values:
+        lowest, highest = min(lowest, value), max(highest, value)
+    is_small = -len(values) <= lowest and highest <= 2 * len(values)
+    label_of = np.empty((highest - lowest + 1) if is_small else 0, np.int64)
+    labels, first_index = np.empty(len(values) * is_small, np.int64), np.empty(len(label_of), np.int64)
+    label_of[:], n_labels = -1, 0
+    for index in range(len(labels)):
+        at = np.uint64(values[index] - lowest)
+        if label_of[at] < 0:
+            label_of[at], first_index[n_labels] = n_labels, index
+            n_labels += 1
+        labels[index] = label_of[at]
+    return labels, first_index[:n_labels]
 
 
 def group_sums(group: Ints, weights: Array, n_groups: int = 0) -> Floats:
@@ -61,16 +85,25 @@ def contingency(first: Ints, second: Ints, weights: Array) -> Contingency:
     `first` and `second` hold labels of 0 or more. All three arguments have shape (n_items,).
     """
     n_columns = int(second.max(initial=0)) + 1
-    pair, flat_index = renumber(first * n_columns + second)
+    pair, flat_index = renumber(np.multiply(first, n_columns, dtype=np.int64) + second)
     rows = flat_index // n_columns
     return Contingency(rows, flat_index - rows * n_columns, group_sums(pair, weights), pair)
 
 
 def distinct_rows(table: Ints) -> tuple[Ints, Ints]:
     """Return each row's index among the distinct rows of a 2-D table, and those rows in order of first appearance."""
-    table = np.ascontiguousarray(table, np.int64)
+    table = np.ascontiguousarray(table, np.int32 if table.dtype == np.int32 else np.int64)
     labels, first_row = label_rows(table)
-    return labels, table.take(first_row, axis=0)
+    return labels, table if len(first_row) == len(table) else table.take(first_row, axis=0)
+
+
+def transposed(table: Array, dtype: DTypeLike | None = None) -> Array:
+    """Return `table.T` in C order. It is copied in strips, since NumPy would miss the cache at every cell."""
+    turned, step = np.empty(table.shape[::-1], dtype or table.dtype), max(STRIP_CELLS // max(min(table.shape), 1), 1)
+    source, target = (table, turned.T) if len(table) > len(turned) else (table.T, turned)
+    for start in range(0, len(source), step):
+        target[start : start + step] = source[start : start + step]
+    return turned
 
 
 def weighted_mode(group: Ints, labels: Ints, weights: Floats) -> Ints:
@@ -78,8 +111,14 @@ def weighted_mode(group: Ints, labels: Ints, weights: Floats) -> Ints:
 
     The arguments hold each item's group (numbered from 0), label and weight, and all have shape (n_items,).
     """
-    table = contingency(group, labels, weights)
-    return table.second[group_argmax(table.first, table.weight, int(group.max()) + 1)]
+    some_label = np.zeros(int(group.max()) + 1, np.int64)
+    some_label[group] = labels
+    is_mixed = np.zeros(len(some_label), bool)  # Most groups have one label, and need no counting.
+    is_mixed[group[some_label[group] != labels]] = True
+    mixed = np.flatnonzero(is_mixed[group])
+    table = contingency(group[mixed], labels[mixed], weights[mixed])
+    some_label[is_mixed] = table.second[group_argmax(table.first, table.weight, len(some_label))[is_mixed]]
+    return some_label
 
 
 def group_first_index(group: Ints, n_groups: int) -> Ints:

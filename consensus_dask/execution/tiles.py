@@ -103,7 +103,7 @@ class RegionsInTiles:
 def _apply_rule(rule: PixelRule, sources: list[str], *images: Array) -> Array:
     """Return the mask that `rule` makes of one tile. `images` has the tile's masks, and last its codes."""
     runs = find_runs(images, sources)
-    result = rule(runs._replace(values=runs.values[:, :-1]), runs.values[:, -1].copy())
+    result = rule(runs._replace(values=runs.values[:, :-1]), runs.values[:, -1].astype(np.int64))
     return result.paint(result.values[:, -1].astype(images[-1].dtype))
 
 

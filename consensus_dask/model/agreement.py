@@ -5,8 +5,9 @@ from fractions import Fraction
 import numpy as np
 
 from consensus_dask.core.grouping import group_argmax, group_sums, safe_divide
-from consensus_dask.core.types import Floats, Ints
-from consensus_dask.model.atoms import NO_VOTE, Atoms, contingency_with_experts
+from consensus_dask.core.jit import kernel
+from consensus_dask.core.types import Array, Floats, Ints
+from consensus_dask.model.atoms import NO_VOTE, Atoms
 from consensus_dask.options.quorum import Quorum
 
 TWO_EXPERTS_NOTE = "Two experts alone can't be ranked: nothing tells which of them is right."
@@ -19,8 +20,7 @@ def segment_confidence(atoms: Atoms, groups: Ints, sizes: Floats, labels: Ints) 
     and if the consensus has any, it matches the experts' background and nothing else. `groups` has shape
     (n_rows, n_experts), and `sizes`, `labels` and the result have shape (n_rows,).
     """
-    table, row_of_vote = contingency_with_experts(groups, sizes, labels)
-    segment, group, intersection = table.first, table.second, table.weight
+    segment, group, intersection = atoms._replace(groups=groups, sizes=sizes).overlaps_with(labels)
     # A segment is measured separately for each expert, since only the pixels that the expert saw count.
     segment_and_expert = segment * atoms.n_experts + atoms.group_column[group]
     segment_size = group_sums(segment_and_expert, intersection)[segment_and_expert]
@@ -31,8 +31,22 @@ def segment_confidence(atoms: Atoms, groups: Ints, sizes: Floats, labels: Ints) 
     for side in (segment_and_expert, group):
         best_entry = group_argmax(side, iou, int(side.max(initial=0)) + 1)
         is_match &= best_entry[side] == np.arange(len(side))
-    n_agreeing = group_sums(row_of_vote, is_match[table.pair], len(groups))
-    return safe_divide(n_agreeing, (groups != NO_VOTE).sum(axis=1), 0.0)
+    segment_of_group = np.full(atoms.n_groups + 1, -1)  # the last is for NO_VOTE
+    segment_of_group[group[is_match]] = segment[is_match]
+    return share_agreeing(np.ascontiguousarray(groups), segment_of_group, labels.astype(np.int64, copy=False))
+
+
+@kernel
+def share_agreeing(groups: Array, segment_of_group: Ints, labels: Ints) -> Floats:
+    """Return the share of each row's votes that are for a group whose segment is the row's label, or 0 without any."""
+    shares = np.empty(len(groups), np.float64)
+    for row in range(len(groups)):
+        n_votes = n_agreeing = 0
+        for column in range(groups.shape[1]):
+            n_votes += groups[row, column] != NO_VOTE
+            n_agreeing += segment_of_group[groups[row, column]] == labels[row]
+        shares[row] = n_agreeing / max(n_votes, 1)
+    return shares
 
 
 def count_pair_agreement(

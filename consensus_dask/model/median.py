@@ -7,35 +7,47 @@ f(n) = n log n, and up to a factor and terms that do not depend on X,
 
 A segment's size |s| is an overlap too: with an extra group that holds all that the expert saw. So the cost is a
 weighted sum of f over one contingency table of segments × groups, and moving some atoms changes only their entries.
+The moves are in `moves.py`. This module chooses which to try, from that table and not from the atoms, so that the time
+goes into what the experts dispute.
 """
 
-from typing import Literal
+from typing import NamedTuple
 
 import numpy as np
 
-from consensus_dask.core.grouping import contingency, first_slot, group_sums, renumber
+from consensus_dask.core.grouping import group_sums, renumber
 from consensus_dask.core.jit import kernel
-from consensus_dask.core.types import Floats, Ints
-from consensus_dask.model.atoms import NO_VOTE, Atoms, list_votes
+from consensus_dask.core.types import Array, Bools, Floats, Ints
+from consensus_dask.model.agreement import share_agreeing
+from consensus_dask.model.atoms import Atoms, sum_over_votes
+from consensus_dask.model.moves import MAY_MOVE, MAY_START_SEGMENT, MUST_MOVE, Partition, find_slot
 
 # More rounds can only lower the cost, and each takes about as long as the first.
 MAX_ROUNDS = 4
 # Splitting by every expert in every round would take time in the square of their number, so many experts take turns.
 MAX_SPLITS_PER_ROUND = 10
-# The gain that a move needs for each pixel that it moves. Two experts tie everywhere, and rounding must not decide.
-MIN_GAIN = 1e-7
-# The first size of the hashed contingency table. It is doubled when half full, so this affects only the speed.
-INITIAL_SLOTS_PER_GROUP = 16
+# A group and a segment *fit* if their overlap is over this share of each. A segment is not split by a group that it
+# fits, and a block tries no other segment that has under half as many of its groups as fit its own.
+FIT = 2 / 3
+# A smaller share of both a segment and a group is no block of its own: its atoms move one by one.
+MIN_PART = 1 / 8
+# Atoms are tried again only near a segment of which this share has come or gone since they last were.
+MIN_CHANGE = 1 / 32
 
-# What `_move_blocks` may do with a block.
-MAY_MOVE = 0  # move it to another segment, if that lowers the cost
-MAY_START_SEGMENT = 1  # the same, or make it a segment of its own
-MUST_MOVE = 2  # move it to the best other segment, even if that raises the cost
-# What `_move_blocks` returns in place of the number of moves if its hash table is too small.
-TABLE_FULL = -1
 
-Step = Literal["atoms", "segments", "slivers"] | int
-"""What one pass of the search moves. A number stands for the parts into which that expert splits the segments."""
+class Parts(NamedTuple):
+    """The overlaps of a `segment` and a `group` that matter, each with the share that it is of either.
+
+    A segment counts only as far as the group's expert saw it. For each group and last for NO_VOTE, `main_segment` holds
+    most of it, and `fitting_segment` fits it or else is -1.
+    """
+
+    segment: Ints
+    group: Ints
+    of_segment: Floats
+    of_group: Floats
+    main_segment: Ints
+    fitting_segment: Ints
 
 
 def find_median_partition(atoms: Atoms, start: Ints) -> Ints:
@@ -46,259 +58,141 @@ def find_median_partition(atoms: Atoms, start: Ints) -> Ints:
 
     Each round tries to move single atoms, then whole segments (which merges them), then the parts into which each
     expert splits the segments. Last it dissolves the slivers: segments that hold most of no expert's group. With two
-    experts these cost nothing, but nobody drew them. The search ends after a round's worth of passes without a move.
+    experts these cost nothing, but nobody drew them. The search ends after a round without a move.
     """
-    groups, group_weights = _add_size_groups(atoms)
-    votes = vote_atom, vote_group = list_votes(atoms.groups)
-    # The last element is for NO_VOTE: no part holds most of what an expert did not see.
-    group_sizes = np.append(group_sums(vote_group, atoms.sizes[vote_atom], atoms.n_groups), np.inf)
-    segments, _ = renumber(start)
-    n_slots = INITIAL_SLOTS_PER_GROUP * len(group_weights)
-    steps = _plan_steps(atoms.n_experts)
-    steps_without_change = 0
-    for step in steps:
-        blocks, rules = _choose_blocks(step, atoms, segments, votes, group_sizes)
-        while True:
-            moved = segments.copy()
-            n_moves = _move_blocks(groups, atoms.sizes, group_weights, atoms.n_experts, blocks, rules, moved, n_slots)
-            if n_moves != TABLE_FULL:
-                break
-            n_slots *= 2
-        if n_moves:
-            segments, _ = renumber(moved)
-            steps_without_change = 0
-        else:
-            steps_without_change += 1
-        if steps_without_change == len(steps) // MAX_ROUNDS:
-            break
-    return segments
-
-
-def _plan_steps(n_experts: int) -> list[Step]:
-    """Return the schedule of the local search for the median partition: what each pass moves, in order.
-
-    Every round moves single "atoms", whole "segments", the parts into which some experts split the segments (a step
-    that is the expert's index), and last "slivers". All rounds have the same number of passes.
-    """
-    n_splits = min(n_experts, MAX_SPLITS_PER_ROUND)
-    steps: list[Step] = []
+    search, n_splits = _Search(atoms, renumber(start)[0]), min(atoms.n_experts, MAX_SPLITS_PER_ROUND)
     for first in range(0, MAX_ROUNDS * n_splits, n_splits):
-        splitting_experts = [turn % n_experts for turn in range(first, first + n_splits)]
-        steps += ["atoms", "segments", *splitting_experts, "slivers"]
-    return steps
+        n_moves = search.move_atoms() + search.merge_segments()
+        n_moves += search.move_parts(np.arange(first, first + n_splits) % atoms.n_experts)
+        if not n_moves + search.dissolve_slivers():
+            break
+    return renumber(search.segments)[0]
 
 
-def _choose_blocks(
-    step: Step, atoms: Atoms, segments: Ints, votes: tuple[Ints, Ints], group_sizes: Floats
-) -> tuple[Ints, Ints]:
-    """Divide the atoms (sets of pixels that no expert tells apart) into the blocks that one pass moves as wholes.
+class _Search:
+    """The steps of a round. Each returns its number of moves."""
 
-    `step` says what the pass moves, and `segments` holds each atom's current segment. `votes` lists each atom and a
-    group (an expert's segment) that holds it, as two arrays, and `group_sizes` holds the groups' pixel counts.
+    def __init__(self, atoms: Atoms, segments: Ints) -> None:
+        self._atoms, self._partition, self.segments = atoms, Partition(atoms, segments), segments
+        self._group_sizes = atoms.sum_by_group(atoms.sizes)
+        self._known_parts: Parts | None = None
+        self._n_moves_since = 0
+        self._when_atoms_were_tried: Ints | None = None
 
-    Return each atom's block, and each block's rule: MAY_MOVE, MAY_START_SEGMENT or MUST_MOVE.
-    """
-    if step == "atoms":
-        return np.arange(len(segments)), np.full(len(segments), MAY_MOVE)
-    if step == "segments":
-        return segments, np.full(segments.max() + 1, MAY_MOVE)
-    if step == "slivers":
-        vote_atom, vote_group = votes
-        overlaps = contingency(segments[vote_atom], vote_group, atoms.sizes[vote_atom])
-        holds_most_of_group = 2 * overlaps.weight > group_sizes[overlaps.second]
-        n_groups_held = group_sums(overlaps.first, holds_most_of_group, int(segments.max()) + 1)
-        return segments, np.where(n_groups_held, MAY_MOVE, MUST_MOVE)
-    parts = contingency(segments, atoms.groups[:, step] + 1, atoms.sizes)  # + 1, since NO_VOTE is negative
-    holds_most_of_group = 2 * parts.weight > group_sizes[parts.second - 1]
-    return parts.pair, np.where(holds_most_of_group, MAY_START_SEGMENT, MAY_MOVE)
+    def move_atoms(self) -> int:
+        atoms, parts, segments, earlier = self._atoms, self._parts(), self.segments, self._when_atoms_were_tried
+        tried = np.flatnonzero(share_agreeing(atoms.groups, parts.fitting_segment, segments) <= FIT)
+        if earlier is not None:
+            moved, sizes = (
+                np.flatnonzero(earlier != segments),
+                group_sums(segments, atoms.sizes, self._partition.n_numbers),
+            )
+            change = group_sums(np.r_[earlier[moved], segments[moved]], np.tile(atoms.sizes[moved], 2), len(sizes))
+            has_changed = change >= MIN_CHANGE * sizes
+            is_near = np.bincount(parts.group, has_changed[parts.segment], atoms.n_groups)
+            tried = tried[sum_over_votes(atoms.groups.take(tried, axis=0), is_near) > 0]
+        self._when_atoms_were_tried = segments.copy()
+        return self._move(tried, np.arange(len(tried)), np.full(len(tried), MAY_MOVE), parts)
 
+    def merge_segments(self) -> int:
+        """Try the segments of which much is in a group that lies mainly in another."""
+        parts = self._parts()
+        leads_elsewhere = (parts.of_segment >= 1 - FIT) & (parts.main_segment[parts.group] != parts.segment)
+        return self._move_segments(self._mask(parts.segment[leads_elsewhere]), MAY_MOVE, parts)
 
-def _add_size_groups(atoms: Atoms) -> tuple[Ints, Floats]:
-    """Extend the experts' labels so that the summed variation of information is one weighted sum over overlaps.
+    def dissolve_slivers(self) -> int:
+        parts = self._parts(may_be_stale=False)
+        return self._move_segments(~self._mask(parts.segment[parts.of_group > 1 / 2]), MUST_MOVE, parts)
 
-    Return `atoms.groups` with extra columns, and the weight of each group (a label in one column) in that sum. An extra
-    column has one group, of all the pixels that an expert saw, so a segment's overlap with it is the segment's size.
-    The experts who saw everything share the first one, whose weight is their number. Each other expert's has weight 1,
-    and the experts' own groups have weight -2.
-    """
-    has_vote = atoms.groups != NO_VOTE
-    saw_only_part = ~has_vote.all(axis=0)
-    in_size_group = np.c_[np.ones(len(has_vote), bool), has_vote[:, saw_only_part]]
-    size_groups = np.where(in_size_group, atoms.n_groups + np.arange(in_size_group.shape[1]), NO_VOTE)
-    weights = np.r_[np.full(atoms.n_groups, -2.0), (~saw_only_part).sum(), np.ones(saw_only_part.sum())]
-    return np.ascontiguousarray(np.c_[atoms.groups, size_groups]), weights
+    def move_parts(self, columns: Ints) -> int:
+        """Try the parts into which some experts split segments. One with most of its group may stand alone."""
+        atoms, parts, n_moves = self._atoms, self._parts(), 0
+        column_of_part = np.where(parts.of_segment <= FIT, atoms.group_column[parts.group], -1)
+        for column in columns.tolist():
+            if len(own := np.flatnonzero(column_of_part == column)):
+                has_parts = self._mask(parts.segment[own])
+                keys = parts.group[own] * len(has_parts) + parts.segment[own]
+                chosen, blocks = _atoms_of_parts(atoms.groups, column, self.segments, has_parts, keys)
+                rules = np.where(parts.of_group[own] > 1 / 2, MAY_START_SEGMENT, MAY_MOVE)
+                n_moves += self._move(chosen, blocks, rules, parts)
+        return n_moves
 
+    def _move_segments(self, is_chosen: Bools, rule: int, parts: Parts) -> int:
+        chosen = np.flatnonzero(is_chosen[self.segments])
+        blocks, distinct = renumber(self.segments[chosen])
+        return self._move(chosen, blocks, np.full(len(distinct), rule), parts)
 
-@kernel
-def _move_blocks(
-    groups: Ints,
-    sizes: Floats,
-    group_weights: Floats,
-    n_experts: int,
-    blocks: Ints,
-    rules: Ints,
-    segments: Ints,
-    n_slots: int,
-) -> int:
-    """Move each block of atoms once, to the segment where it adds least to the summed variation of information.
+    def _move(self, atoms: Ints, blocks: Ints, rules: Ints, parts: Parts) -> int:
+        n_moves = self._partition.move(atoms, blocks, rules, parts.main_segment, parts.fitting_segment)
+        self._n_moves_since += n_moves
+        return n_moves
 
-    An atom is a set of `sizes[atom]` pixels that no expert tells apart. `groups` and `group_weights` come from
-    `_add_size_groups`, and the first `n_experts` columns of `groups` are the experts' labels. `blocks` and `segments`
-    hold each atom's block and segment, and `segments` is changed in place. A block lies within one segment, and `rules`
-    says how it may move. Return the number of moves, or TABLE_FULL if a hash table of `n_slots` is too small.
+    def _mask(self, chosen: Ints) -> Bools:
+        """Return, for each number that a segment may have, whether it is among the `chosen`."""
+        return np.bincount(chosen, minlength=self._partition.n_numbers) > 0
 
-    Only a few targets are tried: for each expert, the segment that held most of the group that the expert mainly gives
-    the block. After every move, `keys` and `counts` are the contingency table of `segments` × groups.
-    """
-    n_groups, n_columns, n_blocks = len(group_weights), groups.shape[1], len(rules)
-    keys, counts, main_segment, n_used = _count_overlaps(groups, sizes, segments, n_groups, n_slots)
-    if n_used == TABLE_FULL:
-        return TABLE_FULL
-
-    first_atom = np.empty(n_blocks, np.int64)  # with `next_atom`, a linked list of each block's atoms
-    next_atom = np.empty(len(blocks), np.int64)
-    first_atom[:] = -1
-    new_segment = 0  # the next unused number
-    for atom in range(len(blocks)):
-        next_atom[atom] = first_atom[blocks[atom]]
-        first_atom[blocks[atom]] = atom
-        new_segment = max(new_segment, segments[atom] + 1)
-
-    overlap = np.empty(n_groups, np.float64)  # the current block's pixels in each group
-    touched = np.empty(n_groups, np.int64)  # the first `n_touched` are the groups whose overlap is not 0
-    main_group = np.empty(n_columns, np.int64)  # each column's group with the largest overlap
-    last_tried_by = np.empty(new_segment + n_blocks + 1, np.int64)  # so that a block tries no segment twice
-    overlap[:] = 0.0
-    last_tried_by[:] = -1
-    n_moves = 0
-    for block in range(n_blocks):
-        # Measure the block's overlap with every group.
-        atom = first_atom[block]
-        source = segments[atom]
-        n_touched = 0
-        block_size = 0.0
-        main_group[:] = -1
-        while atom >= 0:
-            for column in range(n_columns):
-                group = groups[atom, column]
-                if group != NO_VOTE:
-                    if overlap[group] == 0:
-                        touched[n_touched] = group
-                        n_touched += 1
-                    overlap[group] += sizes[atom]
-                    if main_group[column] < 0 or overlap[group] > overlap[main_group[column]]:
-                        main_group[column] = group
-            block_size += sizes[atom]
-            atom = next_atom[atom]
-
-        # Try one segment for each expert, and then a new one. Staying is priced only if there is somewhere to go.
-        target = source
-        min_cost = np.inf
-        for column in range(n_experts + 1):
-            if column < n_experts:
-                candidate = main_segment[main_group[column]] if main_group[column] >= 0 else source
-            else:
-                candidate = new_segment if rules[block] == MAY_START_SEGMENT else source
-            if candidate != source and last_tried_by[candidate] != block:
-                last_tried_by[candidate] = block
-                if min_cost == np.inf and rules[block] != MUST_MOVE:
-                    cost_to_stay = _block_cost(keys, counts, group_weights, overlap, touched, n_touched, source, 1.0)
-                    min_cost = cost_to_stay - MIN_GAIN * block_size
-                cost = _block_cost(keys, counts, group_weights, overlap, touched, n_touched, candidate, 0.0)
-                if cost < min_cost:
-                    target = candidate
-                    min_cost = cost
-
-        # Move the block, in the table and in `segments`.
-        if target != source:
-            for group in touched[:n_touched]:
-                counts[_find_slot(keys, source * n_groups + group)] -= overlap[group]
-                slot = _find_slot(keys, target * n_groups + group)
-                n_used += keys[slot] < 0
-                keys[slot] = target * n_groups + group
-                counts[slot] += overlap[group]
-            if 2 * (n_used + n_groups) > n_slots:
-                return TABLE_FULL
-            new_segment = max(new_segment, target + 1)
-            n_moves += 1
-            atom = first_atom[block]
-            while atom >= 0:
-                segments[atom] = target
-                atom = next_atom[atom]
-        for group in touched[:n_touched]:
-            overlap[group] = 0.0
-    return n_moves
+    def _parts(self, may_be_stale: bool = True) -> Parts:
+        """Look through the contingency table, unless little has moved since. A move's gain is exact in any case."""
+        if self._known_parts is None or self._n_moves_since > may_be_stale * MIN_CHANGE * self._partition.n_numbers:
+            self._n_moves_since = 0
+            partition, sizes = self._partition, group_sums(self.segments, self._atoms.sizes)
+            table = partition.keys, partition.counts, partition.shift, partition.size_group
+            main_segment, fitting_segment = np.full((2, len(self._group_sizes) + 1), -1)
+            found = _scan_table(*table, sizes, self._group_sizes, partition.n_used, main_segment)
+            parts = self._known_parts = Parts(*found, main_segment, fitting_segment)
+            fits = np.minimum(parts.of_segment, parts.of_group) > FIT
+            fitting_segment[parts.group[fits]] = parts.segment[fits]
+        return self._known_parts
 
 
 @kernel
-def _count_overlaps(
-    groups: Ints, sizes: Floats, segments: Ints, n_groups: int, n_slots: int
-) -> tuple[Ints, Floats, Ints, int]:
-    """Count the pixels that each consensus segment shares with each group (an expert's segment), in a hash table.
+def _atoms_of_parts(groups: Array, column: int, segments: Ints, has_parts: Bools, part_keys: Ints) -> tuple[Ints, Ints]:
+    """Return the atoms that lie in some parts of the segments that `has_parts` marks, and each one's part.
 
-    `groups`, `sizes` and `segments` hold the experts' labels, the pixel count and the consensus segment of each set of
-    pixels. The table has `n_slots` slots, and its keys are `segment * n_groups + group`.
-
-    Return its keys, its pixel counts, the segment that holds most of each group, and the number of slots in use. That
-    number is TABLE_FULL if one more entry for every group would fill over half of the slots.
+    A part's key is its group in one `column` times `len(has_parts)`, plus its segment.
     """
-    keys = np.empty(n_slots, np.int64)
-    counts = np.empty(n_slots, np.float64)
-    main_segment = np.empty(n_groups, np.int64)
-    max_count = np.empty(n_groups, np.float64)
-    keys[:] = -1
-    counts[:] = 0.0
-    max_count[:] = 0.0
-    n_used = 0
+    keys, part_in_slot = np.full(2 * len(part_keys) + 1, -1), np.full(2 * len(part_keys) + 1, -1)
+    for part in range(len(part_keys)):
+        slot = find_slot(keys, part_keys[part])
+        keys[slot], part_in_slot[slot] = part_keys[part], part
+    chosen, blocks, n_chosen = np.empty(len(segments), np.int64), np.empty(len(segments), np.int64), 0
     for atom in range(len(segments)):
-        for column in range(groups.shape[1]):
-            group = groups[atom, column]
-            if group != NO_VOTE:
-                key = segments[atom] * n_groups + group
-                slot = _find_slot(keys, key)
-                n_used += keys[slot] < 0
-                keys[slot] = key
-                counts[slot] += sizes[atom]
-                if counts[slot] > max_count[group]:
-                    main_segment[group] = segments[atom]
-                    max_count[group] = counts[slot]
-        if 2 * (n_used + n_groups) > n_slots:
-            return keys, counts, main_segment, TABLE_FULL
-    return keys, counts, main_segment, n_used
+        if has_parts[segments[atom]]:
+            part = part_in_slot[find_slot(keys, groups[atom, column] * len(has_parts) + segments[atom])]
+            chosen[n_chosen], blocks[n_chosen] = atom, part
+            n_chosen += part >= 0
+    return chosen[:n_chosen], blocks[:n_chosen]
 
 
 @kernel
-def _block_cost(
+def _scan_table(
     keys: Ints,
     counts: Floats,
-    group_weights: Floats,
-    overlap: Floats,
-    touched: Ints,
-    n_touched: int,
-    segment: int,
-    is_inside: float,
-) -> float:
-    """Return what a block of pixels adds to the summed variation of information by lying in `segment`.
-
-    The block has `overlap[group]` pixels in each of the groups (experts' segments) `touched[:n_touched]`, and
-    `group_weights` holds each group's factor in the cost. `keys` and `counts` are the hashed contingency table of
-    segments × groups. `is_inside` is 1 if that table already counts the block in `segment`, and 0 if not.
-    """
-    cost = 0.0
-    for index in range(n_touched):
-        group = touched[index]
-        added = overlap[group]
-        rest = counts[_find_slot(keys, segment * len(group_weights) + group)] - is_inside * added
-        # f(rest + added) - f(rest) for f(n) = n log n, in a form that stays accurate when `rest` is huge
-        increase = added * np.log(rest + added) + (rest * np.log1p(added / rest) if rest else 0.0)
-        cost += group_weights[group] * increase
-    return cost
-
-
-@kernel
-def _find_slot(keys: Ints, key: int) -> int:
-    """Return the slot of a hash table that holds `key`, or else the free slot (marked -1) where it would go."""
-    slot = first_slot(key, len(keys))
-    while keys[slot] != key and keys[slot] >= 0:
-        slot = slot + 1 if slot + 1 < len(keys) else 0
-    return slot
+    shift: int,
+    size_group: Ints,
+    segment_sizes: Floats,
+    group_sizes: Floats,
+    n_used: int,
+    main_segment: Ints,
+) -> tuple[Ints, Ints, Floats, Floats]:
+    """Return the first four fields of `Parts`, and fill in the fifth. The first four arguments are a `Partition`'s."""
+    segments, groups = np.empty(n_used, np.int64), np.empty(n_used, np.int64)
+    of_segment, of_group, most = np.empty(n_used, np.float64), np.empty(n_used, np.float64), np.zeros(len(group_sizes))
+    slots, n_slots, n_parts = np.empty(n_used + 1, np.uint64), 0, 0
+    for slot in range(len(keys)):  # A test in the loop below would be mispredicted at every other slot.
+        slots[n_slots] = slot
+        n_slots += counts[slot] > 0
+    for slot in slots[:n_slots]:
+        segment, group, count = keys[slot] >> shift, keys[slot] & ((1 << shift) - 1), counts[slot]
+        if group >= len(group_sizes):
+            continue
+        if count > most[group] or (count == most[group] and segment < main_segment[group]):
+            most[group], main_segment[group] = count, segment
+        seen = segment_sizes[segment]
+        if size_group[group] > len(group_sizes):
+            seen = counts[find_slot(keys, (segment << shift) + size_group[group])]
+        if count >= MIN_PART * min(seen, group_sizes[group]):
+            segments[n_parts], groups[n_parts] = segment, group
+            of_segment[n_parts], of_group[n_parts] = count / seen, count / group_sizes[group]
+            n_parts += 1
+    return segments[:n_parts], groups[:n_parts], of_segment[:n_parts], of_group[:n_parts]

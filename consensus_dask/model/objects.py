@@ -4,7 +4,7 @@ import numpy as np
 
 from consensus_dask.core.grouping import group_sums
 from consensus_dask.core.types import Bools, Floats, Ints
-from consensus_dask.model.atoms import NO_VOTE, Atoms, contingency_with_experts, list_votes
+from consensus_dask.model.atoms import NO_VOTE, Atoms
 from consensus_dask.model.median import find_median_partition
 
 # A restored object must cover this share of the experts' objects that it comes from, on average. A lower value keeps
@@ -30,13 +30,13 @@ def restore_lost_objects(atoms: Atoms, labels: Ints) -> Ints:
     """
     if atoms.is_foreground.all():
         return labels
-    atom, group = list_votes(atoms.groups)
-    vote_sizes = atoms.sizes[atom]
     in_background = is_background(atoms, atoms.groups, atoms.sizes, labels)[labels]
-    group_sizes = group_sums(group, vote_sizes)
+    group_sizes = atoms.sum_by_group(atoms.sizes)
 
     # An expert's object is lost if most of it lies in the consensus's background.
-    is_lost = atoms.is_foreground & (2 * group_sums(group, vote_sizes * in_background[atom]) > group_sizes)
+    is_lost = atoms.is_foreground & (2 * atoms.sum_by_group(atoms.sizes * in_background) > group_sizes)
+    if not is_lost.any():
+        return labels
     is_lost_vote = np.append(is_lost, False)[atoms.groups]
     n_votes = (atoms.groups != NO_VOTE).sum(axis=1)
     lost_atoms = np.flatnonzero(in_background & (2 * is_lost_vote.sum(axis=1) >= np.maximum(n_votes, 1)))
@@ -49,9 +49,8 @@ def restore_lost_objects(atoms: Atoms, labels: Ints) -> Ints:
     objects = find_median_partition(lost, np.arange(len(lost_atoms)))
 
     # An object's coverage is the share that it holds of each expert's object, averaged with the overlaps as weights.
-    table, _ = contingency_with_experts(lost.groups, lost.sizes, objects)
-    weighted_shares = table.weight**2 / group_sizes[table.second]
-    coverage = group_sums(table.first, weighted_shares) / group_sums(table.first, table.weight)
+    owner, group, shared = lost.overlaps_with(objects)
+    coverage = group_sums(owner, shared**2 / group_sizes[group]) / group_sums(owner, shared)
     restored = labels.copy()
     restored[lost_atoms] = np.where(coverage[objects] >= MIN_COVERAGE, labels.max() + 1 + objects, labels[lost_atoms])
     return restored

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consensus_dask.core.grouping import group_sums, renumber, safe_divide
+from consensus_dask.core.grouping import safe_divide
+from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Bools, Floats, Ints
 from consensus_dask.model.atoms import NO_VOTE, Atoms
 from consensus_dask.model.classes import ClassVotes
@@ -21,6 +22,7 @@ MIN_SHARE_OF_MEDIAN = 0.75
 # Both bound the memory of one step, at the cost of more steps. Neither affects the result.
 ATOMS_PER_BATCH = 2**12
 VOTES_PER_BATCH = 2**18
+NO_PARTNER = -2  # which is no group, and not NO_VOTE
 
 
 class PairCounts(NamedTuple):
@@ -63,11 +65,10 @@ class PairCounts(NamedTuple):
 
 def _have_met(atoms: Atoms) -> Bools:
     """Return, for each two different experts, whether they saw any of the same pixels."""
-    has_vote = atoms.groups != NO_VOTE
     are_different = ~np.eye(atoms.n_experts, dtype=bool)
-    if has_vote.all():
+    if not atoms.has_gaps:
         return are_different
-    votes = has_vote.astype(np.float32)
+    votes = (atoms.groups != NO_VOTE).astype(np.float32)
     have_met: Bools = (votes.T @ votes > 0) & are_different
     return have_met
 
@@ -99,7 +100,7 @@ class SegmentPairs(NamedTuple):
     objects : PairCounts
         The objects that match at an IoU above one half, whose `agreement` is the object F1.
     partner : (n_groups, n_experts) array
-        The group of each expert that a group is matched with, or -2, which is no group and not NO_VOTE.
+        The group of each expert that a group is matched with, or NO_PARTNER.
     """
 
     pixels: PairCounts
@@ -108,36 +109,93 @@ class SegmentPairs(NamedTuple):
 
 
 def count_segment_pairs(atoms: Atoms) -> SegmentPairs:
-    """Match the segments of each two experts, and count the pixels and the objects that they share."""
+    """Match the segments of each two experts, and count the pixels and the objects that they share.
+
+    Two objects with an IoU above one half belong to a best matching, and most are found by a guess: that an object's
+    partners are those that hold its largest atom. Only the objects that this leaves need all their overlaps counted.
+    """
     n_experts, column_of, is_object = atoms.n_experts, atoms.group_column, atoms.is_foreground
-    sums = np.zeros((4, n_experts**2))  # flattened tables of experts × experts: pixels and objects, shared and in all
-    partner = np.full((atoms.n_groups, n_experts), -2, np.int32)
-    batch_size = VOTES_PER_BATCH // atoms.groups.size + 1
-    for start in range(1, n_experts, batch_size):
-        first, second, intersection = atoms.overlaps(start, start + batch_size)
-        # A group is numbered anew for each other expert, since only the pixels that this expert saw count.
-        sides = [renumber(own * n_experts + column_of[other])[0] for own, other in ((first, second), (second, first))]
-        sizes = [group_sums(side, intersection)[side] for side in sides]
-        are_objects = is_object[first] & is_object[second]
-        is_matched = np.zeros(len(first), bool)
-        is_matched[are_objects] = best_matching(sides[0][are_objects], sides[1][are_objects], intersection[are_objects])
-        for own, other in ((first[is_matched], second[is_matched]), (second[is_matched], first[is_matched])):
-            partner[own, column_of[other]] = other
-        by_overlap = (
-            2 * intersection * is_matched,
-            intersection * is_object[first] + intersection * is_object[second],
-            2 * (are_objects & (3 * intersection > sizes[0] + sizes[1])),  # I / (A + B - I) > 1/2
-            # An object's shares add up to one, so summing them counts the objects.
-            intersection * (is_object[first] / sizes[0] + is_object[second] / sizes[1]),
-        )
-        expert_pair = column_of[first] * n_experts + column_of[second]
-        sums += [group_sums(expert_pair, values, n_experts**2) for values in by_overlap]
-    below_diagonal = np.rint(sums).reshape(4, n_experts, n_experts)
-    shared_pixels, pixels, shared_objects, objects = below_diagonal + below_diagonal.transpose(0, 2, 1)
+    groups = np.ascontiguousarray(atoms.groups)
+    seen = np.broadcast_to(atoms.sum_by_group(atoms.sizes)[:, None], (atoms.n_groups, n_experts))
+    if atoms.has_gaps:  # For each group and other expert, only the pixels that this expert saw count.
+        seen = seen - _overlaps_with_guesses(groups, atoms.sizes, np.full(seen.shape, NO_VOTE, np.int32), False)
+    guess = groups[_largest_atoms(groups, atoms.sizes, atoms.n_groups)]
+    partner = np.full(guess.shape, NO_PARTNER, np.int32)
+    sums = np.zeros((4, n_experts, n_experts))  # pixels and objects, shared and in all, without their transposes
+    with_guess = _overlaps_with_guesses(groups, atoms.sizes, guess, True)
+    is_open = _match_guesses(guess, with_guess, seen, column_of, is_object, partner, sums)
+
+    columns, batch_size = np.unique(column_of[is_open.any(axis=1)]), VOTES_PER_BATCH // groups.size + 1
+    for start in range(0, len(columns), batch_size):
+        tables = [atoms.overlaps_with(groups[:, column], is_open) for column in columns[start : start + batch_size]]
+        first, second, shared = map(np.concatenate, zip(*tables, strict=True))
+        is_edge = is_object[second] & (partner[second, column_of[first]] == NO_PARTNER)
+        first, second, shared = first[is_edge], second[is_edge], shared[is_edge]
+        is_matched = best_matching(first * n_experts + column_of[second], second * n_experts + column_of[first], shared)
+        partner[first[is_matched], column_of[second[is_matched]]] = second[is_matched]
+        partner[second[is_matched], column_of[first[is_matched]]] = first[is_matched]
+        is_close = 3 * shared > seen[first, column_of[second]] + seen[second, column_of[first]]  # I / (A + B - I) > 1/2
+        for total, values in ((sums[0], 2 * shared * is_matched), (sums[2], 2.0 * is_close)):
+            np.add.at(total, (column_of[first], column_of[second]), values)
+    shared_pixels, pixels, shared_objects, objects = sums + sums.transpose(0, 2, 1)
     have_met = _have_met(atoms)
     return SegmentPairs(
         PairCounts(shared_pixels, pixels, have_met), PairCounts(shared_objects, objects, have_met), partner
     )
+
+
+@kernel
+def _largest_atoms(groups: Array, sizes: Floats, n_groups: int) -> Ints:
+    """Return the index of each group's largest atom."""
+    largest, size = np.zeros(n_groups + 1, np.int64), np.zeros(n_groups + 1)  # the last is for NO_VOTE
+    for atom in range(len(groups)):
+        for column in range(groups.shape[1]):
+            if sizes[atom] > size[groups[atom, column]]:
+                largest[groups[atom, column]], size[groups[atom, column]] = atom, sizes[atom]
+    return largest[:-1]
+
+
+@kernel
+def _overlaps_with_guesses(groups: Array, sizes: Floats, guess: Array, only_earlier: bool) -> Floats:
+    """Return how many of a group's pixels have `guess[group, column]` in each column, or `only_earlier` ones."""
+    shared = np.zeros(guess.shape)
+    for atom in range(len(groups)):
+        size = sizes[atom]
+        for own in range(groups.shape[1]):
+            if groups[atom, own] != NO_VOTE:
+                group = np.uint32(groups[atom, own])
+                for column in range(own if only_earlier else groups.shape[1]):
+                    shared[group, column] += size if groups[atom, column] == guess[group, column] else 0.0
+    return shared
+
+
+@kernel
+def _match_guesses(
+    guess: Array, shared: Floats, seen: Floats, column_of: Ints, is_object: Bools, partner: Array, sums: Floats
+) -> Bools:
+    """Make `partner`s of each object and its `guess` in an earlier column if their IoU is above one half.
+
+    Add these matches and all objects to the `sums` of `count_segment_pairs`. Return a mask of the objects and earlier
+    columns that have no match yet.
+    """
+    is_open = np.zeros(guess.shape, np.bool_)
+    for group in range(len(guess)):
+        own = column_of[group]
+        for column in range(guess.shape[1] * is_object[group]):
+            if column == own or seen[group, column] == 0:
+                continue
+            sums[1, own, column] += seen[group, column]
+            sums[3, own, column] += 1
+            if column < own:
+                other = guess[group, column]
+                is_pair = other != NO_VOTE and is_object[other]
+                if is_pair and 3 * shared[group, column] > seen[group, column] + seen[other, own]:
+                    partner[group, column], partner[other, own] = other, group
+                    sums[0, own, column] += 2 * shared[group, column]
+                    sums[2, own, column] += 2
+                else:
+                    is_open[group, column] = True
+    return is_open
 
 
 def find_inliers(pairs: PairCounts) -> Bools:

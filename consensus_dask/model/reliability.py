@@ -6,11 +6,12 @@ tied answers, which makes an even number of others no stricter and no kinder tha
 
 import numpy as np
 
-from consensus_dask.core.grouping import group_sums, safe_divide
+from consensus_dask.core.grouping import safe_divide
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Bools, Floats, Ints
-from consensus_dask.model.atoms import NO_VOTE, Atoms, list_votes
+from consensus_dask.model.atoms import NO_VOTE, Atoms
 from consensus_dask.model.classes import ClassVotes
+from consensus_dask.model.pairs import NO_PARTNER
 
 
 def confusions_with_others(votes: ClassVotes, is_voter: Bools) -> Floats:
@@ -61,6 +62,7 @@ def segment_overlaps_with_others(atoms: Atoms, partner: Array, is_voter: Bools) 
     Dice leaves out the background, on which anyone would agree. Whole partitions have none, and even a mask of one
     segment would share much with them. There, what chance would give is taken off both counts, as in Cohen's κ.
     """
+    partner = partner if is_voter.all() else np.where(is_voter, partner, NO_PARTNER)
     sums = _count_overlaps(np.ascontiguousarray(atoms.groups), atoms.sizes, atoms.is_foreground, partner, is_voter)
     if atoms.is_foreground.all():
         sums[:2] = (sums[:2] - sums[1] * _chance_agreement(atoms, is_voter)).clip(0)
@@ -72,8 +74,7 @@ def _chance_agreement(atoms: Atoms, is_voter: Bools) -> Floats:
 
     The best matching would then pair their segments in order of size.
     """
-    atom, group = list_votes(atoms.groups)
-    sizes = group_sums(group, atoms.sizes[atom])
+    sizes = atoms.sum_by_group(atoms.sizes)
     shares = np.zeros((atoms.n_experts, np.bincount(atoms.group_column).max(initial=0)))
     for column, row in enumerate(shares):
         own = np.sort(sizes[atoms.group_column == column])[::-1]
@@ -88,22 +89,20 @@ def _count_overlaps(groups: Ints, sizes: Floats, is_foreground: Bools, partner: 
     n_experts = groups.shape[1]
     sums = np.zeros((3, n_experts))
     for atom in range(len(groups)):
-        given = groups[atom]
         n_seen = n_foreground = 0
         for expert in range(n_experts):
-            if is_voter[expert] and given[expert] != NO_VOTE:
+            if is_voter[expert] and groups[atom, expert] != NO_VOTE:
                 n_seen += 1
-                n_foreground += is_foreground[given[expert]]
+                n_foreground += is_foreground[groups[atom, expert]]
         for expert in range(n_experts):
-            group, n_others = given[expert], n_seen - is_voter[expert]
+            group, n_others = groups[atom, expert], n_seen - is_voter[expert]
             if group == NO_VOTE or n_others == 0:
                 continue
-            n_agreeing = 0
-            if is_foreground[group]:
-                for other in range(n_experts):
-                    n_agreeing += is_voter[other] & (partner[group, other] == given[other])
+            n_agreeing = np.int32(0)  # so narrow that many experts are compared at once
+            for other in range(n_experts):
+                n_agreeing = np.int32(n_agreeing + (partner[np.uint32(group), other] == groups[atom, other]))
             others_foreground = n_foreground - (is_voter[expert] & is_foreground[group])
-            sums[0, expert] += sizes[atom] * 2 * _outcome(n_agreeing, n_others)
+            sums[0, expert] += sizes[atom] * 2 * _outcome(int(n_agreeing), n_others)
             sums[1, expert] += sizes[atom] * (is_foreground[group] + _outcome(others_foreground, n_others))
             sums[2, expert] += sizes[atom]
     return sums

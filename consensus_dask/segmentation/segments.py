@@ -8,7 +8,7 @@ from consensus_dask.core.grouping import contingency, group_argmax, group_sums, 
 from consensus_dask.core.types import Array, Bools, Floats, Ints
 from consensus_dask.model import em
 from consensus_dask.model.agreement import segment_confidence, votes_needed
-from consensus_dask.model.atoms import NO_VOTE, Atoms, find_atoms, list_votes
+from consensus_dask.model.atoms import NO_VOTE, Atoms, find_atoms, list_votes, sum_over_votes
 from consensus_dask.model.binary_masks import WHITE_VALUES, binary_columns
 from consensus_dask.model.objects import is_background
 from consensus_dask.model.pairs import count_segment_pairs
@@ -23,6 +23,7 @@ from consensus_dask.segmentation.regions.ultrapixels import find_ultrapixels
 from consensus_dask.segmentation.scores.experts import ExpertColumns, Score
 from consensus_dask.segmentation.scores.objects import Drawing, match_objects, number_kept_objects
 from consensus_dask.solver import ParallelMap
+from consensus_dask.solver.graph import with_adjacency
 
 
 def fuse_segments(masks: Masks, options: Options, parallel_map: ParallelMap) -> Fusion:
@@ -33,30 +34,30 @@ def fuse_segments(masks: Masks, options: Options, parallel_map: ParallelMap) -> 
     atoms, atom_of_cell = segment_atoms(cells, n_masks, maybe_binary_sets(masks, cells), options)
     pairs = count_segment_pairs(atoms)
     experts = ExpertColumns.of(masks, atoms, pairs.pixels)
-    ultrapixels = find_ultrapixels(cells, atoms, atom_of_cell, superpixel_of_cell)
+    graph = with_adjacency(len(cells.area), cells.ends, cells.faces)
+    ultrapixels = find_ultrapixels(cells, graph, atoms, atom_of_cell, superpixel_of_cell)
     if masks.has_correction:
         cell_labels = atoms.groups[atom_of_cell, experts.is_correction.argmax()] - NO_VOTE
         result = SegmentResult(cell_labels, weighted_mode(ultrapixels.of_cell, cell_labels, cells.area))
     else:
-        problem = SegmentProblem(cells, atoms, atom_of_cell, ultrapixels, options, parallel_map)
+        problem = SegmentProblem(cells, graph, atoms, atom_of_cell, ultrapixels, options, parallel_map)
         result = load_segment_method(options)(problem)
 
     # A method may split an atom, so the rest works on parts: the cells that have both atom and segment in common.
     table = contingency(atom_of_cell, result.cell_labels, cells.area)
-    parts, part_of_cell = atoms._replace(groups=atoms.groups[table.first], sizes=table.weight), table.pair
+    parts, part_of_cell = atoms._replace(groups=atoms.groups.take(table.first, axis=0), sizes=table.weight), table.pair
     position_sums = np.column_stack([group_sums(part_of_cell, sums) for sums in cells.position_sums.T])
     if masks.has_correction:
         segment, values = _corrected_segments(parts, int(experts.is_correction.argmax()), options)
     else:
         segment, values = _fused_segments(parts, position_sums, table.second, result.keeps_unanimous_ids, options)
-    experts_groups = np.where(experts.is_correction, NO_VOTE, parts.groups)
+    experts_groups = np.where(experts.is_correction, NO_VOTE, parts.groups) if masks.has_correction else parts.groups
     confidence = segment_confidence(atoms, experts_groups, parts.sizes, segment).astype(np.float32)
     labels, confidence_image = regions.paint(values[part_of_cell], confidence[part_of_cell])
 
     kept, first_part = number_kept_objects(segment, segment > 0)
-    is_ignored_by_correction = (parts.groups[:, experts.is_correction] == NO_VOTE).any(axis=1, keepdims=True)
-    drawn = parts._replace(groups=np.where(is_ignored_by_correction, NO_VOTE, parts.groups))
-    matches = match_objects(drawn, position_sums, kept, values[first_part].astype(np.int64), by_class=False)
+    parts.groups[(parts.groups[:, experts.is_correction] == NO_VOTE).any(axis=1)] = NO_VOTE  # a correction ignores them
+    matches = match_objects(parts, position_sums, kept, values[first_part].astype(np.int64), by_class=False)
     shared, total, n_compared = segment_overlaps_with_others(atoms, pairs.partner, experts.is_voter)
     rates = em.score_experts(ultrapixels.votes, result.ultrapixel_labels, ultrapixels.groups != NO_VOTE)
     scores = {
@@ -97,7 +98,8 @@ def segment_atoms(cells: Cells, n_masks: int, maybe_binary: Sequence[range], opt
     binary within its set, each connected piece of its foreground becomes an object of its own.
     """
     values = cells.values[:, :n_masks]
-    atoms, atom_of_row = find_atoms(values, group_sums(cells.row, cells.area), options.background, options.ignore)
+    sizes, are_distinct = group_sums(cells.row, cells.area), n_masks == cells.values.shape[1]
+    atoms, atom_of_row = find_atoms(values, sizes, options.background, options.ignore, are_distinct)
     atom_of_cell = atom_of_row[cells.row]
     binary = {column: value for experts in maybe_binary for column, value in binary_columns(atoms, experts).items()}
     if not binary:
@@ -128,14 +130,15 @@ def _fused_segments(
     parts: Atoms, position_sums: Floats, label: Ints, keeps_unanimous_ids: bool, options: Options
 ) -> tuple[Ints, Array]:
     """Return each part's segment, which is 0 outside objects, and its value, from the `label` that a method gave it."""
-    is_seen = (parts.groups != NO_VOTE).any(axis=1)
+    is_seen = sum_over_votes(parts.groups, np.ones(parts.n_groups)) > 0
     segment = np.where(is_background(parts, parts.groups, parts.sizes, label)[label] | ~is_seen, 0, label + 1)
     if options.quorum is not None:
         segment = _meet_quorum(parts, position_sums, segment, options.quorum)
     elif keeps_unanimous_ids:
-        given_values = np.append(parts.group_value, options.ignore or 0)[parts.groups]
-        if (given_values == given_values[:, :1]).all():
-            return segment, _to_smallest_dtype(given_values[:, 0])
+        given_values = map(np.append(parts.group_value, options.ignore or 0).take, parts.groups.T)
+        first = next(given_values)
+        if all(np.array_equal(first, other) for other in given_values):
+            return segment, _to_smallest_dtype(first)
     return segment, _output_values(segment, is_seen, options)
 
 

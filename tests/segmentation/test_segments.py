@@ -15,6 +15,8 @@ from consensus_dask.model.atoms import find_atoms
 from consensus_dask.model.median import find_median_partition
 from consensus_dask.segmentation.regions.cells import cells_from_runs
 from consensus_dask.segmentation.regions.runs import find_runs
+from consensus_dask.segmentation.regions.speckle import MIN_SHARE_OF_REGION, SPECK_AREA, remove_specks
+from consensus_dask.solver.graph import with_adjacency
 
 METHODS = ["median", "fbes", "amus"]
 
@@ -106,6 +108,35 @@ def test_the_median_is_nearly_always_the_least_summed_voi():
         assert found <= at_start + 1e-9
         n_optimal += found <= cost(partitions(7), values, sizes).min() + 1e-9
     assert n_optimal >= 54
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_small_piece_goes_just_where_too_few_experts_drew_it(seed):
+    random = np.random.default_rng(seed)
+    truth = np.pad(scaled(random.integers(1, 4, (6, 6)), 3), 8)
+    masks = np.where(random.random((4, *truth.shape)) < 0.15, random.integers(4, size=(4, *truth.shape)), truth)
+    masks[0, :15], masks[1] = 9, 0
+    runs = find_runs(list(masks), [""] * 4)
+    regions, cell_of_run = cells_from_runs(runs, connected=True)
+    atoms, atom_of_row = find_atoms(regions.values, np.ones(len(regions.values)), None, 9)
+    graph, given = with_adjacency(len(regions.row), regions.ends, regions.faces), regions.values[regions.row, 3]
+    kept = remove_specks(regions, graph, atoms.groups, atom_of_row[regions.row], given.astype(int), min_support=0.5)
+    cleaned = runs.paint(kept[cell_of_run])
+    pieces, *drawn = (label(mask, background=-1, connectivity=1) for mask in (masks[3], *masks))
+    n_changed = 0
+    for is_piece in (pieces == number for number in range(1, pieces.max() + 1)):
+        overlaps = [
+            np.bincount(own[is_piece & (mask != 9)], minlength=own.max() + 1)
+            for own, mask in zip(drawn, masks, strict=True)
+        ]
+        n_drew = sum(
+            (shared >= MIN_SHARE_OF_REGION * np.bincount(own.ravel()))[1:].sum()
+            for shared, own in zip(overlaps, drawn, strict=True)
+        )
+        is_speck = is_piece.sum() < SPECK_AREA and 2 * n_drew < sum(shared.any() for shared in overlaps)
+        assert is_speck or (cleaned[is_piece] == masks[3][is_piece]).all()
+        n_changed += (cleaned[is_piece] != masks[3][is_piece]).all() - is_speck / 2
+    assert n_changed > 0  # A speck may get its own label back through another, but most do not.
 
 
 @pytest.mark.parametrize("factor", [1, 8])

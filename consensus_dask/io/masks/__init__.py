@@ -156,7 +156,7 @@ def has_palette(url: str) -> bool:
 def labels_digest(labels: Array) -> str:
     """Return a digest of a mask's values, whatever their type and however its file is compressed."""
     runs = find_runs([labels], ["the mask"])
-    return checksum(runs.start.tobytes() + runs.values.tobytes())
+    return checksum(runs.start.tobytes() + runs.values.astype(np.int64).tobytes())
 
 
 def check_size(shape: Sequence[int]) -> None:

@@ -15,6 +15,7 @@ from consensus_dask.options import Options
 from consensus_dask.segmentation.regions.cells import Cells, Regions
 from consensus_dask.segmentation.regions.ultrapixels import Ultrapixels
 from consensus_dask.solver import ParallelMap
+from consensus_dask.solver.graph import Graph
 
 
 class SegmentProblem(NamedTuple):
@@ -24,6 +25,8 @@ class SegmentProblem(NamedTuple):
     ----------
     cells : Cells
         The connected regions on which every mask is constant, with their areas and borders.
+    graph : Graph
+        Those borders, listed for each cell.
     atoms : Atoms
         The distinct combinations of the experts' labels.
     atom_of_cell : (n_cells,) array
@@ -37,6 +40,7 @@ class SegmentProblem(NamedTuple):
     """
 
     cells: Cells
+    graph: Graph
     atoms: Atoms
     atom_of_cell: Ints
     ultrapixels: Ultrapixels

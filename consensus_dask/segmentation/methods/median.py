@@ -18,6 +18,8 @@ def fuse(problem: SegmentProblem) -> SegmentResult:
     atom_labels = weighted_mode(atom_of_cell, start.cell_labels, cells.area)
     atom_labels = find_median_partition(atoms, atom_labels)
     atom_labels = restore_lost_objects(atoms, atom_labels)
-    cell_labels = remove_specks(cells, atoms.groups, atom_of_cell, atom_labels[atom_of_cell], min_support=0.5)
+    cell_labels = remove_specks(
+        cells, problem.graph, atoms.groups, atom_of_cell, atom_labels[atom_of_cell], min_support=0.5
+    )
     ultrapixel_labels = weighted_mode(problem.ultrapixels.of_cell, cell_labels, cells.area)
     return SegmentResult(cell_labels, ultrapixel_labels, start.gap, start.converged, keeps_unanimous_ids=True)

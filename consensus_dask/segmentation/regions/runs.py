@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from consensus_dask.core.components import label_sets, singletons, unite
-from consensus_dask.core.grouping import equal_rows
+from consensus_dask.core.grouping import equal_rows, transposed
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Floats, Ints, Shape
 from consensus_dask.errors import InputError
@@ -33,7 +33,7 @@ class Runs(NamedTuple):
     start : (n_runs + 1,) array
         Run r covers the flat indices `start[r]:start[r + 1]`, in C order.
     values : (n_runs, n_masks) array
-        The value of each mask along each run.
+        The value of each mask along each run, as int32 if all fit.
     """
 
     shape: Shape
@@ -67,7 +67,9 @@ class Runs(NamedTuple):
         In the runs whose indices are `divided`, it has a value for each pixel instead, in the order of `by_pixel`.
         """
         start, source, values = _divide_runs(self.start, by_run, divided, by_pixel)
-        return Runs(self.shape, start, np.column_stack([self.values.take(source, axis=0), values]))
+        return Runs(
+            self.shape, start, np.column_stack([self.values.take(source, axis=0), values.astype(self.values.dtype)])
+        )
 
     def connect(self) -> tuple[Ints, int, Ints, Floats]:
         """Join the runs that touch and have equal values into connected regions.
@@ -96,9 +98,13 @@ def find_runs(masks: Sequence[Array], sources: Sequence[str]) -> Runs:
         _as_whole_numbers(mask.take(first_pixels[order]), source)
         for mask, order, source in zip(flat_masks, orders, sources, strict=True)
     ]
-    narrow = np.result_type(*columns)  # interleaving is quicker before widening
-    values = np.stack(columns, axis=1, dtype=narrow if narrow.kind != "f" else np.int64, casting="unsafe")
-    return Runs(shape, start, values.astype(np.int64, copy=False))
+    # Narrow values halve the work on a table that is far larger than any cache.
+    is_narrow = all(
+        np.can_cast(each.dtype, np.int32) or max(-float(each.min()), each.max()) < 2**31 for each in columns
+    )
+    dtype, own = np.int32 if is_narrow else np.int64, np.result_type(*columns)
+    by_mask = np.stack(columns, dtype=own if own.kind != "f" else dtype, casting="unsafe")
+    return Runs(shape, start, transposed(by_mask, dtype))  # interleaving is quicker before widening
 
 
 def _find_run_starts(flat_masks: list[Array], orders: list[MemoryOrder], shape: Shape) -> Ints:

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from consensus_dask.core.grouping import contingency, group_argmax, group_sums
-from consensus_dask.core.types import Bools, Floats, Ints
+from consensus_dask.core.grouping import group_argmax, group_sums
+from consensus_dask.core.jit import kernel
+from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.model.atoms import NO_VOTE
 from consensus_dask.segmentation.regions.cells import Cells, connected_pieces, merge_borders
+from consensus_dask.solver.graph import Graph
 
 # A piece with fewer pixels is a speck, unless experts drew it. A larger value gives smoother results, and removes more
 # real detail. It was chosen on the training images of BSDS500.
@@ -15,11 +17,13 @@ SPECK_AREA = 40
 MIN_SHARE_OF_REGION = 0.3
 
 
-def remove_specks(cells: Cells, groups: Ints, atom_of_cell: Ints, labels: Ints, min_support: float) -> Ints:
+def remove_specks(
+    cells: Cells, graph: Graph, groups: Array, atom_of_cell: Ints, labels: Ints, min_support: float
+) -> Ints:
     """Merge each speck of a segmentation into the neighbour that it shares most border with. Return the new labels.
 
-    `labels` has an element for each of the `cells`, the connected regions on which every expert's mask is constant. The
-    experts' labels for cell c are `groups[atom_of_cell[c]]`.
+    `labels` has an element for each of the `cells`, the connected regions on which every expert's mask is constant, and
+    `graph` is that of their borders. The experts' labels for cell c are `groups[atom_of_cell[c]]`.
 
     A speck is a connected piece of one label with under `SPECK_AREA` pixels. It stays if experts drew it: at least one,
     and at least the share `min_support` of those who saw it.
@@ -28,10 +32,14 @@ def remove_specks(cells: Cells, groups: Ints, atom_of_cell: Ints, labels: Ints, 
     is_small = group_sums(piece_of_cell, cells.area) < SPECK_AREA
     if not is_small.any():
         return labels
-    n_saw, n_drew = _count_support(cells, groups, atom_of_cell, piece_of_cell, is_small)
+    small_cells = np.flatnonzero(is_small[piece_of_cell])
+    small_cells = small_cells[np.argsort(piece_of_cell[small_cells], kind="stable")]
+    n_saw, n_drew = np.zeros((2, n_pieces))
+    _count_support(graph, cells.area, groups, atom_of_cell, piece_of_cell, small_cells, n_saw, n_drew)
     is_speck = is_small & (n_drew < np.maximum(min_support * n_saw, 1)) & (n_saw > 0)
 
-    ends, faces = merge_borders(cells.ends, cells.faces, piece_of_cell, n_pieces)
+    borders = _borders_of(graph, small_cells[is_speck[piece_of_cell[small_cells]]])
+    ends, faces = merge_borders(cells.ends[borders], cells.faces[borders], piece_of_cell, n_pieces)
     piece, neighbour, faces = ends.T.ravel(), ends[:, ::-1].T.ravel(), np.r_[faces, faces]  # each border, both ways
     piece_labels = np.empty(n_pieces, np.int64)
     piece_labels[piece_of_cell] = labels
@@ -46,25 +54,65 @@ def remove_specks(cells: Cells, groups: Ints, atom_of_cell: Ints, labels: Ints, 
     return piece_labels[piece_of_cell]
 
 
+def _borders_of(graph: Graph, cells: Ints) -> Ints:
+    """Return the index of each border that any of some cells has, once."""
+    n_slots = graph.start[cells + 1] - graph.start[cells]
+    slots = np.repeat(graph.start[cells] - (np.cumsum(n_slots) - n_slots), n_slots) + np.arange(n_slots.sum())
+    return np.unique(graph.edge[slots])
+
+
+@kernel
 def _count_support(
-    cells: Cells, groups: Ints, atom_of_cell: Ints, piece_of_cell: Ints, is_small: Bools
-) -> tuple[Floats, Floats]:
-    """Return how many experts saw each small connected piece of a segmentation, and how many of them drew it.
+    graph: Graph,
+    area: Floats,
+    groups: Array,
+    atom_of_cell: Ints,
+    piece_of_cell: Ints,
+    small_cells: Ints,
+    n_saw: Floats,
+    n_drew: Floats,
+) -> None:
+    """Add to `n_saw` the experts who saw each small piece, and to `n_drew` each region of theirs that it stands for.
 
-    `piece_of_cell` holds the piece of each of the `cells` (regions on which every mask is constant), and the experts'
-    labels for cell c are `groups[atom_of_cell[c]]`. Both counts are 0 for the pieces outside the mask `is_small`.
-
-    An expert drew a piece if it makes up at least MIN_SHARE_OF_REGION of a connected region in their mask.
+    That is a connected region of an expert's mask, of which the piece makes up MIN_SHARE_OF_REGION. `small_cells` are
+    the pieces' cells, piece after piece. Only a small region can count, so the search for one stops at a limit, or at a
+    cell from which an earlier search did. `region[cell]` is left over from another expert if it is below
+    `first_region`.
     """
-    n_pieces = len(is_small)
-    small_cells = np.flatnonzero(is_small[piece_of_cell])
-    n_saw, n_drew = np.zeros(n_pieces), np.zeros(n_pieces)
-    for group_of_atom in groups.T:
-        group_of_cell = group_of_atom[atom_of_cell]
-        region_of_cell, _ = connected_pieces(cells, group_of_cell)
-        seen = small_cells[group_of_cell[small_cells] != NO_VOTE]
-        overlaps = contingency(piece_of_cell[seen], region_of_cell[seen], cells.area[seen])
-        region_area = group_sums(region_of_cell, cells.area)[overlaps.second]
-        n_saw += group_sums(overlaps.first, overlaps.weight, n_pieces) > 0
-        n_drew += group_sums(overlaps.first, overlaps.weight >= MIN_SHARE_OF_REGION * region_area, n_pieces) > 0
-    return n_saw, n_drew
+    limit = SPECK_AREA / MIN_SHARE_OF_REGION
+    region, queue = np.empty(graph.n, np.int64), np.empty(int(limit) + 2, np.int64)
+    region_area, overlap = np.empty(len(small_cells), np.float64), np.zeros(len(small_cells))
+    region[:] = -1
+    for expert in range(groups.shape[1]):
+        first_region, piece_start = expert * len(small_cells), 0
+        for index in range(len(small_cells)):
+            cell = small_cells[index]
+            group = groups[atom_of_cell[cell], expert]
+            if region[cell] < first_region:
+                region[cell], queue[0], total, n_done, n_found = first_region + index, cell, area[cell], 0, 1
+                while n_done < n_found and total <= limit:
+                    for slot in range(graph.start[queue[n_done]], graph.start[queue[n_done] + 1]):
+                        other = graph.neighbour[slot]
+                        if (
+                            total <= limit
+                            and region[other] != region[cell]
+                            and groups[atom_of_cell[other], expert] == group
+                        ):
+                            if region[other] >= first_region:
+                                total = np.inf
+                            else:
+                                region[other], queue[n_found], total = region[cell], other, total + area[other]
+                                n_found += 1
+                    n_done += 1
+                region_area[index] = total
+            overlap[region[cell] - first_region] += area[cell] * (group != NO_VOTE)
+            piece = piece_of_cell[cell]
+            if index + 1 == len(small_cells) or piece_of_cell[small_cells[index + 1]] != piece:
+                has_seen = False
+                for done in range(piece_start, index + 1):
+                    own = region[small_cells[done]] - first_region
+                    has_seen |= overlap[own] > 0
+                    n_drew[piece] += overlap[own] >= MIN_SHARE_OF_REGION * region_area[own]
+                    overlap[own] = 0.0
+                n_saw[piece] += has_seen
+                piece_start = index + 1

@@ -3,18 +3,16 @@
 Without them the slivers between nearly equal outlines swamp EM's counts, and it returns a copy of one expert.
 """
 
-import heapq
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from consensus_dask.core.grouping import group_sums
-from consensus_dask.core.jit import kernel
-from consensus_dask.core.types import Floats, Ints
+from consensus_dask.core.jit import inlined, kernel
+from consensus_dask.core.types import Array, Ints
 from consensus_dask.errors import InputError
 from consensus_dask.model.atoms import NO_VOTE
 from consensus_dask.segmentation.regions.cells import Cells
-from consensus_dask.solver.graph import Graph, with_adjacency
+from consensus_dask.solver.graph import Graph
 
 # The area over perimeter from which a cell seeds a superpixel: a band of about three pixels, or a square of four by
 # four. A lower value lets more slivers into EM's counts, and a higher one absorbs thin parts that some experts drew.
@@ -23,9 +21,9 @@ MIN_SEED_THICKNESS = 1.0
 # The default size for SLIC. Smaller superpixels follow outlines more closely, and give the solver a larger graph.
 PIXELS_PER_SUPERPIXEL = 150
 
-# Two states of a cell in `_grow_seeds`. They lie below every real disagreement, which is between 0 and 1.
-SEED = -1.0
-SETTLED = -2.0
+# Seeds grow by so many levels of disagreement for each expert. More matter only where some experts did not look.
+LEVELS_PER_EXPERT = 4
+SETTLED = -1  # the level of a cell whose seed is final
 
 
 def superpixels(image: ArrayLike, count: int | None = None, *, colour: bool | None = None) -> Ints:
@@ -81,67 +79,78 @@ def superpixels(image: ArrayLike, count: int | None = None, *, colour: bool | No
     return np.asarray(slic(pixels, count, compactness=compactness, channel_axis=-1), np.int64)
 
 
-def superpixels_from_masks(cells: Cells, groups: Ints, atom_of_cell: Ints) -> Ints:
+def superpixels_from_masks(cells: Cells, graph: Graph, groups: Array, atom_of_cell: Ints) -> Ints:
     """Make superpixels from the experts' masks alone. Return, for each cell, the seed cell of its superpixel.
 
-    The `cells` are the connected regions on which every mask is constant, and the experts' labels for cell c are
-    `groups[atom_of_cell[c]]`. Each thick cell seeds a superpixel, and each thin one joins the nearby seed that most
-    experts put it with.
+    The `cells` are the connected regions on which every mask is constant, and `graph` is that of their borders. The
+    experts' labels for cell c are `groups[atom_of_cell[c]]`. Each thick cell seeds a superpixel, and each thin one
+    joins the nearby seed that most experts put it with. Whatever no seed reaches is a thin or tiny object that the
+    experts agree on, so its largest cell becomes a seed too.
     """
     n_cells = len(cells.area)
     perimeter = group_sums(cells.ends[:, 0], cells.faces, n_cells) + group_sums(cells.ends[:, 1], cells.faces, n_cells)
-    seed_of_cell = np.where(cells.area >= MIN_SEED_THICKNESS * perimeter, np.arange(n_cells), -1)
-    graph = with_adjacency(n_cells, cells.ends, cells.faces)
-    largest_first = np.argsort(-cells.area, kind="stable")
-    return _grow_seeds(graph, groups, atom_of_cell, seed_of_cell, largest_first)
+    seed_of_cell, level = np.full(n_cells, -1), np.full(n_cells, LEVELS_PER_EXPERT * groups.shape[1], np.int32)
+    thick = np.flatnonzero(cells.area >= MIN_SEED_THICKNESS * perimeter)
+    _grow_seeds(graph, groups, atom_of_cell, thick, len(thick), seed_of_cell, level)
+    left = np.flatnonzero(seed_of_cell < 0)
+    _grow_seeds(graph, groups, atom_of_cell, left[np.argsort(-cells.area[left], kind="stable")], 1, seed_of_cell, level)
+    return seed_of_cell
 
 
 @kernel
-def _grow_seeds(graph: Graph, groups: Ints, atom_of_cell: Ints, seed_of_cell: Ints, largest_first: Ints) -> Ints:
-    """Grow superpixels from seeds over the adjacency `graph` of cells (regions on which every mask is constant).
+def _grow_seeds(
+    graph: Graph, groups: Array, atom_of_cell: Ints, seeds: Ints, n_at_once: int, seed_of_cell: Ints, level: Array
+) -> None:
+    """Grow superpixels from those `seeds` that none has reached, `n_at_once` at a time, and fill in `seed_of_cell`.
 
-    `seed_of_cell` holds a seed's own index and -1 for other cells. It is filled in with each cell's seed, and returned.
-    The experts' labels for cell c are `groups[atom_of_cell[c]]`, and `largest_first` lists the cells by falling area.
-
-    A cell's disagreement with a seed is the share of experts who separate the two. The cell with the least is settled
-    first and never changes again, and no cell joins at over one half. Whatever no seed reaches is a thin or tiny object
-    that the experts agree on, so its largest cell becomes a seed too.
+    A cell's `level` is its disagreement with its seed: the share of the experts who separate the two. The cell with the
+    least is settled first and never changes again, and no cell joins at over one half. Each level has a queue, which
+    is a linked list of entries, so a cell that finds a better seed leaves a stale entry behind.
     """
-    min_disagreement: Floats = np.empty(graph.n, np.float64)  # with any seed that has reached the cell
-    min_disagreement[:] = np.inf
-    queue = [(0.0, 0)]  # (disagreement, cell); numba infers the type from this element
-    queue.pop()
-    for cell in range(graph.n):
-        if seed_of_cell[cell] >= 0:
-            queue.append((SEED, cell))  # in sorted order, which is a heap
-            min_disagreement[cell] = SEED
-    n_checked = 0  # how many of `largest_first` are known to have a seed
-    while True:
-        while not queue:
-            if n_checked == graph.n:
-                return seed_of_cell
-            cell = largest_first[n_checked]
-            n_checked += 1
-            if seed_of_cell[cell] < 0:
-                seed_of_cell[cell] = cell
-                min_disagreement[cell] = SEED
-                queue.append((SEED, cell))
-        disagreement, cell = heapq.heappop(queue)
-        if disagreement != min_disagreement[cell]:  # a better entry has replaced this one
+    n_levels = LEVELS_PER_EXPERT * groups.shape[1]
+    first, last = np.empty(n_levels, np.int64), np.empty(n_levels, np.int64)
+    n_most = len(seeds) + len(graph.neighbour)
+    entry_cell, next_entry = np.empty(n_most, np.int64), np.empty(n_most, np.int64)
+    first[:], n_entries, n_waiting, lowest, n_begun = -1, 0, 0, 0, 0
+    while n_waiting or n_begun < len(seeds):
+        if not n_waiting:
+            n_entries, lowest = 0, 0
+            for seed in seeds[n_begun : n_begun + n_at_once]:
+                if seed_of_cell[seed] < 0:
+                    seed_of_cell[seed], level[seed] = seed, 0
+                    _enqueue(first, last, entry_cell, next_entry, n_entries, 0, seed)
+                    n_entries += 1
+            n_waiting, n_begun = n_entries, n_begun + n_at_once
             continue
-        min_disagreement[cell] = SETTLED
+        while first[lowest] < 0:
+            lowest += 1
+        cell, first[lowest], n_waiting = entry_cell[first[lowest]], next_entry[first[lowest]], n_waiting - 1
+        if level[cell] == SETTLED:
+            continue
+        level[cell], seed = SETTLED, seed_of_cell[cell]
+        seed_atom = np.uint64(atom_of_cell[seed])
         for slot in range(graph.start[cell], graph.start[cell + 1]):
-            neighbour = graph.neighbour[slot]
-            if min_disagreement[neighbour] >= 0:
-                n_votes = 0
-                n_apart = 0
-                for expert in range(groups.shape[1]):
-                    seed_group = groups[atom_of_cell[seed_of_cell[cell]], expert]
-                    neighbour_group = groups[atom_of_cell[neighbour], expert]
-                    saw_both = seed_group != NO_VOTE and neighbour_group != NO_VOTE
-                    n_votes += saw_both
-                    n_apart += saw_both and seed_group != neighbour_group
-                if n_votes and 2 * n_apart <= n_votes and n_apart / n_votes < min_disagreement[neighbour]:
-                    seed_of_cell[neighbour] = seed_of_cell[cell]
-                    min_disagreement[neighbour] = n_apart / n_votes
-                    heapq.heappush(queue, (min_disagreement[neighbour], neighbour))
+            neighbour = np.uint64(graph.neighbour[slot])
+            if level[neighbour] <= 0 or seed_of_cell[neighbour] == seed:
+                continue
+            n_votes, n_apart, atom = 0, 0, np.uint64(atom_of_cell[neighbour])
+            for expert in range(groups.shape[1]):
+                saw_both = (groups[seed_atom, expert] != NO_VOTE) & (groups[atom, expert] != NO_VOTE)
+                n_votes += saw_both
+                n_apart += saw_both & (groups[seed_atom, expert] != groups[atom, expert])
+            own = int(n_levels * n_apart / max(n_votes, 1))
+            if n_votes and 2 * n_apart <= n_votes and own < level[neighbour]:
+                seed_of_cell[neighbour], level[neighbour], lowest = seed, own, min(lowest, own)
+                _enqueue(first, last, entry_cell, next_entry, n_entries, own, int(neighbour))
+                n_entries, n_waiting = n_entries + 1, n_waiting + 1
+
+
+@inlined
+def _enqueue(first: Ints, last: Ints, entry_cell: Ints, next_entry: Ints, entry: int, level: int, cell: int) -> None:
+    """Append a new `entry` for a cell to the queue of a level."""
+    entry_cell[entry], next_entry[entry] = cell, -1
+    if first[level] < 0:
+        first[level] = entry
+    else:
+        next_entry[last[level]] = entry
+    last[level] = entry

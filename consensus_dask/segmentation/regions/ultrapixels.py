@@ -12,6 +12,7 @@ from consensus_dask.model.em import PairVotes
 from consensus_dask.segmentation.regions.cells import Cells, connected_pieces, merge_borders
 from consensus_dask.segmentation.regions.speckle import remove_specks
 from consensus_dask.segmentation.regions.superpixels import superpixels_from_masks
+from consensus_dask.solver.graph import Graph
 
 
 class Ultrapixels(NamedTuple):
@@ -35,18 +36,21 @@ class Ultrapixels(NamedTuple):
     pair_areas: Floats
 
 
-def find_ultrapixels(cells: Cells, atoms: Atoms, atom_of_cell: Ints, superpixel_of_cell: Ints | None) -> Ultrapixels:
+def find_ultrapixels(
+    cells: Cells, graph: Graph, atoms: Atoms, atom_of_cell: Ints, superpixel_of_cell: Ints | None
+) -> Ultrapixels:
     """Merge an image's cells into ultrapixels, the larger regions that FBES partitions, and list the votes on them.
 
     The cells are first grouped into superpixels, each with one label from each expert. A superpixel that the user gave
     takes each expert's majority label. If `superpixel_of_cell` is None, superpixels grow from the cells that are more
     than slivers, and take their labels. Neighbouring superpixels whose labels are all equal then form one ultrapixel.
+    `graph` is that of the cells' borders.
     """
     # Either way, each cell gets a row of a table of the experts' groups in which no two rows are equal.
     if superpixel_of_cell is None:
-        seed_of_cell = superpixels_from_masks(cells, atoms.groups, atom_of_cell)
+        seed_of_cell = superpixels_from_masks(cells, graph, atoms.groups, atom_of_cell)
         table = atoms.groups
-        row_of_cell = remove_specks(cells, atoms.groups, atom_of_cell, atom_of_cell[seed_of_cell], min_support=0)
+        row_of_cell = remove_specks(cells, graph, atoms.groups, atom_of_cell, atom_of_cell[seed_of_cell], min_support=0)
     else:
         superpixel_of_cell, _ = renumber(superpixel_of_cell)
         majorities = majority_groups(atoms, atoms.groups[atom_of_cell], cells.area, superpixel_of_cell)

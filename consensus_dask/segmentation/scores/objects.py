@@ -14,7 +14,7 @@ import pandas as pd
 from consensus_dask.core.components import components
 from consensus_dask.core.grouping import group_argmax, group_sums, renumber, safe_divide
 from consensus_dask.core.types import Array, Bools, Floats, Ints
-from consensus_dask.model.atoms import NO_VOTE, Atoms
+from consensus_dask.model.atoms import NO_VOTE, Atoms, sum_over_votes
 from consensus_dask.model.classes import ClassVotes
 from consensus_dask.segmentation.regions.cells import Cells, connected_pieces
 
@@ -137,7 +137,7 @@ class Matches(NamedTuple):
 def class_objects(cells: Cells, votes: ClassVotes, atom_of_cell: Ints) -> Atoms:
     """Return a table with a row a cell, whose groups are the connected pieces of each expert's classes."""
     labels = votes.labels[atom_of_cell]
-    groups, piece_classes = np.empty(labels.shape, np.int64, order="F"), []
+    groups, piece_classes = np.empty(labels.shape, np.int32, order="F"), []
     n_groups = 0
     for column, given in enumerate(np.ascontiguousarray(labels.T)):
         piece, n_pieces = connected_pieces(cells, given)
@@ -217,6 +217,8 @@ def _group_extras(
     drawn: Atoms, position_sums: Floats, is_extra: Bools, group_size: Floats, by_class: bool
 ) -> tuple[Objects, Ints]:
     """Join the extras that different experts drew in one place. Return these objects, and each extra group's object."""
+    rows = np.flatnonzero(sum_over_votes(drawn.groups, is_extra))
+    drawn, position_sums = drawn._replace(groups=drawn.groups[rows], sizes=drawn.sizes[rows]), position_sums[rows]
     is_extra_vote = np.append(is_extra, False)[drawn.groups]
     crowded = is_extra_vote.sum(axis=1) > 1
     object_of_group, n_objects = np.cumsum(is_extra) - 1, int(is_extra.sum())
