@@ -5,7 +5,7 @@ BIN := .venv/bin
 export OMP_WAIT_POLICY ?= passive
 export OPENBLAS_THREAD_TIMEOUT ?= 4
 
-.PHONY: demo test test-servers test-slurm test-storage test-kubernetes test-datumaro lint
+.PHONY: demo test test-servers test-slurm test-storage test-hosts test-kubernetes test-datumaro lint
 
 demo: .venv/installed
 	$(BIN)/consensus-dask demo
@@ -23,6 +23,10 @@ test-slurm: .venv/installed-dev
 
 test-storage: .venv/installed-dev
 	tests/servers/isolated $(BIN)/pytest tests/servers/test_storage.py
+
+# Puts the caller, the scheduler and the workers on hosts of their own. It takes too long for CI.
+test-hosts: .venv/installed-dev
+	tests/servers/isolated $(BIN)/pytest --capture no tests/servers/test_hosts.py
 
 test-kubernetes: .venv/installed-dev
 	$(PYTHON) -m venv .venv/operator

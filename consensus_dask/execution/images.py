@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from consensus_dask.errors import DamagedStore, InputError, MissingInput
 from consensus_dask.execution.batches import WorkerDied, in_batches
+from consensus_dask.execution.checkpoints import Checkpoints
 from consensus_dask.execution.maps import in_task, tiled
 from consensus_dask.io.urls import is_remote, is_storage_trouble
 from consensus_dask.segmentation.image import Masks
@@ -43,14 +44,14 @@ class NeedsTiles(Exception):
     """Raised in a Dask task for a chunked image, so that the client runs it again, in tiles over all workers."""
 
 
-def in_tiles_if_chunked(masks: Masks) -> Masks:
+def in_tiles_if_chunked(masks: Masks, checkpoints: Checkpoints | None = None) -> Masks:
     """Return chunked masks wrapped so that Dask processes them tile by tile, and other masks as they are.
 
     Inside a Dask task, chunked masks raise `NeedsTiles`, since only the client can spread tiles over the workers.
     """
     if masks.is_chunked and in_task():
         raise NeedsTiles
-    return tiled(masks)
+    return tiled(masks, checkpoints)
 
 
 def worth_workers(images: Sequence[HasInputs]) -> bool:

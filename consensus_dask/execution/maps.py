@@ -17,6 +17,8 @@ from consensus_dask.solver import serial_map
 if TYPE_CHECKING:
     from distributed import Client, Future
 
+    from consensus_dask.execution.checkpoints import Checkpoints
+
 
 def in_task() -> bool:
     """Tell whether this thread is running a task for a Dask worker."""
@@ -34,13 +36,13 @@ def current_client() -> Client | None:
     return client
 
 
-def tiled(masks: Masks) -> Masks:
+def tiled(masks: Masks, checkpoints: Checkpoints | None = None) -> Masks:
     """Return chunked masks in a form whose passes run tile by tile on the workers, and other masks as they are."""
     if not masks.is_chunked:
         return masks
     from consensus_dask.execution.tiles import TiledMasks  # dask.array is slow to import
 
-    return TiledMasks(**{field.name: getattr(masks, field.name) for field in fields(masks)})
+    return TiledMasks(**{field.name: getattr(masks, field.name) for field in fields(Masks)}, checkpoints=checkpoints)
 
 
 def on_workers[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -87,6 +89,11 @@ def in_order[Item, Result](function: Callable[[Item], Result], items: Sequence[I
     while running:
         running.extend(islice(waiting, 1))
         yield running.popleft().result()
+
+
+def in_order_on_workers[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """Map a function that threads don't speed up: as `in_order` does on a client, and otherwise here, in turn."""
+    return in_order(function, items) if len(items) > 1 and current_client() else map(function, items)
 
 
 def _submitted[Result](

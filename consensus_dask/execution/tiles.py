@@ -5,6 +5,7 @@ give. Once a method has labelled that table, a second, lazy pass paints the resu
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import dask.array as da
@@ -15,18 +16,25 @@ from dask.delayed import delayed
 
 from consensus_dask.core.types import Array, Ints, LazyOrArray
 from consensus_dask.errors import InputError
+from consensus_dask.execution.checkpoints import Checkpoints
 from consensus_dask.segmentation.image import Masks
 from consensus_dask.segmentation.regions.cells import PixelRule, Regions, cells_from_runs
 from consensus_dask.segmentation.regions.runs import find_runs
-from consensus_dask.segmentation.regions.seams import TileIndex, find_tile_cells, stitch_tiles
+from consensus_dask.segmentation.regions.seams import Tile, TileIndex, find_tile_cells, stitch_tiles
 
 # The size of a tile, 2048 × 2048 in 2D, unless the input is a Dask array. Larger tiles mean fewer tasks and seams, and
 # more memory for each task. The value does not affect the result.
 TILE_PIXELS = 2**22
 
 
+@dataclass(frozen=True)
 class TiledMasks(Masks):
-    """Masks that are read a tile at a time, by the caller's Dask client or else by threads."""
+    """Masks that are read a tile at a time, by the caller's Dask client or else by threads.
+
+    With `checkpoints`, a pass goes on where an earlier run's was stopped.
+    """
+
+    checkpoints: Checkpoints | None = None
 
     @cached_property
     def chunks(self) -> tuple[tuple[int, ...], ...]:
@@ -52,14 +60,18 @@ class TiledMasks(Masks):
             array if isinstance(array, da.Array) else da.from_array(array, self.chunks, name=False)
             for array in self.arrays
         ]
-        return RegionsInTiles([array.rechunk(self.chunks) for array in arrays], self.sources, connected)
+        return RegionsInTiles(
+            [array.rechunk(self.chunks) for array in arrays], self.sources, connected, self.checkpoints
+        )
 
 
 class RegionsInTiles:
     """The `Regions` of Dask arrays that have the same chunks. Their cells are in memory, and their pixels never."""
 
-    def __init__(self, arrays: list[da.Array], sources: list[str], connected: bool) -> None:
-        self._arrays, self._sources, self._connected = arrays, sources, connected
+    def __init__(
+        self, arrays: list[da.Array], sources: list[str], connected: bool, checkpoints: Checkpoints | None
+    ) -> None:
+        self._arrays, self._sources, self._connected, self._checkpoints = arrays, sources, connected, checkpoints
         self._chunks, self._grid_shape, image_shape = arrays[0].chunks, arrays[0].numblocks, arrays[0].shape
         grids = [array.to_delayed(optimize_graph=False) for array in arrays]  # so that they share the tasks that read
         self._masks_by_tile = {index: [grid[index] for grid in grids] for index in np.ndindex(self._grid_shape)}
@@ -68,12 +80,15 @@ class RegionsInTiles:
             delayed(find_tile_cells)(masks, sources, _select_per_axis(origins, index), image_shape, connected)
             for index, masks in self._masks_by_tile.items()
         ]
-        tiles = dict(zip(self._masks_by_tile, compute(*tasks), strict=True))
+        found = map(Tile.of_lists, checkpoints.compute(tasks)) if checkpoints else compute(*tasks)
+        tiles = dict(zip(self._masks_by_tile, found, strict=True))
         self._checksums = {index: tile.checksum for index, tile in tiles.items()}
         self.cells, self._cells_by_tile = stitch_tiles(tiles, connected)
 
     def paint(self, *by_cell: Array) -> list[LazyOrArray]:
         """Return a lazy image for each array that has a value for each cell. One task paints them all for a tile."""
+        if self._checkpoints:
+            self._checkpoints.mention(by_cell)
         blocks = [np.empty(self._grid_shape, object) for _ in by_cell]
         for index, tile_cells in self._cells_by_tile.items():
             in_tile = [values[tile_cells] for values in by_cell]
@@ -88,6 +103,8 @@ class RegionsInTiles:
         """Apply `rule` to each tile with a margin of `reach` from its neighbours, which gives the untiled result."""
         codes = codes.astype(np.min_scalar_type(-1 - codes.max()))
         sources = [*self._sources, "the consensus"]
+        if self._checkpoints:
+            self._checkpoints.mention(rule)
         depth = {axis: min(reach[axis], sum(lengths)) * (len(lengths) > 1) for axis, lengths in enumerate(self._chunks)}
         mask = da.map_overlap(
             partial(_apply_rule, rule, sources),
@@ -97,7 +114,7 @@ class RegionsInTiles:
             boundary="none",
             meta=np.empty((0,) * len(depth), codes.dtype),
         )
-        return RegionsInTiles([*self._arrays, mask.rechunk(self._chunks)], sources, connected=True)
+        return RegionsInTiles([*self._arrays, mask.rechunk(self._chunks)], sources, True, self._checkpoints)
 
 
 def _apply_rule(rule: PixelRule, sources: list[str], *images: Array) -> Array:

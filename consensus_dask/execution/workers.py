@@ -73,12 +73,12 @@ def check_can_write(lock: Lock) -> None:
     lock.check()
 
 
-def check_task(build: str, url: str, lock: Lock | None) -> None:
-    """In a task that has read from `url`, raise `Stopped` unless its result may be written.
+def check_task(build: str, urls: list[str], lock: Lock | None) -> None:
+    """In a task that has read from `urls`, raise `Stopped` unless its result may be written.
 
     A worker that joins late gets tasks before it is checked, and a task may outlive the run that holds the `lock`.
     """
-    if build != own_build() or not files.exists(url):
-        raise Stopped(f"a worker {probe.why_unfit(build, [url])}")
+    if build != own_build() or not all(map(files.exists, urls)):
+        raise Stopped(f"a worker {probe.why_unfit(build, urls)}")
     if lock:
         lock.check()

@@ -25,11 +25,15 @@ class ProtectedPaths:
     def containing(self, url: str) -> str | None:
         """Return a protected path that is `url` itself or a folder above it, or None if there is none."""
         identity, ancestors = self._locate(url)
-        return next((self._protected[each] for each in (identity, *ancestors) if each in self._protected), None)
+        return self._first_protected(identity, *ancestors)
 
     def touched_by(self, url: str) -> str | None:
         """Return a protected path that writing to `url` could harm, or None: `url` itself, or one above or below it."""
-        return self.containing(url) or self._holders.get(self._locate(url)[0])
+        identity, ancestors = self._locate(url)
+        return self._first_protected(identity, *ancestors) or self._holders.get(identity)
+
+    def _first_protected(self, *identities: Hashable) -> str | None:
+        return next((self._protected[each] for each in identities if each in self._protected), None)
 
     def _locate(self, url: str) -> tuple[Hashable, frozenset[Hashable]]:
         """Return a key that identifies a path however it is spelled, and the keys of all the folders above it.

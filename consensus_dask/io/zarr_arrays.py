@@ -47,7 +47,11 @@ def open_zarr(url: str) -> Any:
     return zarr.open(url, mode="r", storage_options=storage_options(url) or None)
 
 
-def write_arrays(folder: str, arrays: Mapping[str, NewArray]) -> Checksums:
+type WriteBlocks = Callable[[Sequence[Any]], Sequence[Checksums]]
+"""Computes the Dask tasks that each write a block, and returns their results."""
+
+
+def write_arrays(folder: str, arrays: Mapping[str, NewArray], write_blocks: WriteBlocks | None = None) -> Checksums:
     """Write each of `arrays` as a Zarr array, at the path within `folder` that is its key.
 
     Return the checksum of every file written, by its path within `folder`. All Dask arrays are computed in one pass.
@@ -67,7 +71,7 @@ def write_arrays(folder: str, arrays: Mapping[str, NewArray]) -> Checksums:
     if tasks:
         from dask.base import compute
 
-        for written in compute(*tasks):
+        for written in write_blocks(tasks) if write_blocks else compute(*tasks):
             checksums |= written
     return dict(sorted(checksums.items()))
 

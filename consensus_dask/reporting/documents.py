@@ -17,7 +17,7 @@ from consensus_dask.options.methods import FUSE_METHODS
 from consensus_dask.segmentation.legend import colour_name
 from consensus_dask.store.layout import Store
 from consensus_dask.store.mask_results import MaskResults
-from consensus_dask.store.results import Results
+from consensus_dask.store.results import OrderedMap, Results
 from consensus_dask.store.schema import FOUND_OPTIONS, as_settings
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ Documents = dict[str, Callable[[], bytes | Iterator[bytes]]]
 
 
 def plan_documents(
-    results: Results[Any] | Consensus, store: Store, dest: str, table_suffix: str
+    results: Results[Any] | Consensus, store: Store, dest: str, table_suffix: str, ordered_map: OrderedMap
 ) -> tuple[ExportList, Documents]:
     """Return the list that an export to `dest` keeps, and its documents. Raise if there can be no such export."""
     is_one_table = suffix_of(dest) in EXPORTED_TABLES.values()
@@ -40,7 +40,9 @@ def plan_documents(
             raise InputError(f"the run that made {store.url} has not finished")
         if is_one_table:
             raise InputError(f"give a folder, not {dest}")
-        return ExportList(dest), {} if results.contents.damaged else _corpus_documents(results, table_suffix)
+        return ExportList(dest), {} if results.contents.damaged else _corpus_documents(
+            results, table_suffix, ordered_map
+        )
     if is_one_table:
         folder, _, name = dest.rpartition("/")
         return ExportList(folder, only=name), {name: partial(_labels, results, suffix_of(name))}
@@ -63,23 +65,23 @@ def _labels(consensus: Consensus, suffix: str) -> Iterator[bytes]:
     return encode_pieces((piece.rename_axis(heading) for piece in consensus.items_in_pieces()), suffix)
 
 
-def _corpus_documents(results: Results[Any], suffix: str) -> Documents:
+def _corpus_documents(results: Results[Any], suffix: str, ordered_map: OrderedMap) -> Documents:
     """Return the documents on a corpus, as far as its store's format holds what they need."""
-    tables: dict[str, Callable[[], pd.DataFrame]] = {
+    tables: dict[str, Callable[[], pd.DataFrame | Iterator[pd.DataFrame]]] = {
         "experts": lambda: results.experts,
         "review": lambda: results.images,
         "failures": lambda: pd.DataFrame({"cause": pd.Series(results.failures, dtype=str)}).rename_axis("image"),
     }
     if results.contents.tables.has_counts:
         tables["suspects"], tables["pairs"] = lambda: results.suspects, lambda: results.pairs
-        tables["objects"] = lambda: _with_names_as_text(results.objects)
+        tables["objects"] = lambda: map(_with_names_as_text, results.objects_in_pieces(ordered_map))
         if results.options["kind"] != "segments":
             tables["class_scores"] = lambda: results.class_scores
     if isinstance(results, MaskResults) and results.options["kind"] == "classes":
         tables["classes"] = partial(_legend, results)
 
-    def encode(name: str) -> bytes:
-        return encode_table(tables[name](), suffix)
+    def encode(name: str) -> Iterator[bytes]:
+        return encode_pieces([table] if isinstance(table := tables[name](), pd.DataFrame) else table, suffix)
 
     documents: Documents = {name + suffix: partial(encode, name) for name in tables}
     return documents | {PROVENANCE_FILE: lambda: _provenance(results).encode(errors="replace")}

@@ -42,13 +42,16 @@ def class_labels(values: Iterable[int], names: Mapping[int, str]) -> Mapping[int
     return {value: name or str(value) if names or any(named.values()) else value for value, name in named.items()}
 
 
-def with_class_names(table: pd.DataFrame, names: Mapping[int, str]) -> pd.DataFrame:
-    """Return a table with `class_labels` in place of the values in its index level or columns of classes."""
+def with_class_names(table: pd.DataFrame, names: Mapping[int, str], always: bool = False) -> pd.DataFrame:
+    """Return a table with `class_labels` in place of the values in its index level or columns of classes.
+
+    If no class in it has a name, it keeps its numbers, unless it is `always` to have text.
+    """
     columns = table.columns.intersection(["class", "confused_with"])
     has_level = "class" in table.index.names
     used = [*(table[name].dropna().unique() for name in columns), table.index.unique("class") if has_level else ()]
     labels = class_labels({int(value) for values in used for value in values}, names)
-    if all(value == label for value, label in labels.items()):
+    if not always and all(value == label for value, label in labels.items()):
         return table
     table = table.assign(**{name: table[name].astype(object).map(labels).astype("str") for name in columns})
     return table.rename(index=labels, level="class").sort_index() if has_level else table

@@ -1,8 +1,9 @@
 """A corpus in a store: which of its records count, and the header and index that a run writes round them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import batched
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -25,6 +26,16 @@ from consensus_dask.store.schema import (
     parse,
     parse_if_whole,
 )
+
+RECORDS_PER_TASK = 500
+
+
+class GroupName(NamedTuple):
+    """The `key` of an image's Zarr group, the image's name, and whether it must have a record."""
+
+    key: str
+    name: str
+    is_expected: bool
 
 
 class DamagedRecord(NamedTuple):
@@ -53,12 +64,8 @@ class StoredCorpus:
         staged = {store_key(record.name): (draft, record) for draft, record in drafts if isinstance(record, Record)}
         return cls(store, header, staged)
 
-    def scan(self) -> Iterator[Record | FailedRecord | DamagedRecord]:
-        """Yield the stored metadata of each image of the last run.
-
-        That is a `Record` for a fused image, a `FailedRecord` for one that failed, and a `DamagedRecord` where the
-        metadata can't be read. Images that an unfinished run has not reached are skipped.
-        """
+    def batches(self) -> list[list[GroupName]]:
+        """Return the groups that may hold the images of the last run, as many at a time as one task should read."""
         names = self._indexed_names()
         keys = list(names)
         if self.header.format == 1 or not self.header.finished:
@@ -66,10 +73,19 @@ class StoredCorpus:
         is_complete = self.header.finished and len(keys) <= self.header.images
         if is_complete and (lost := self.header.images - len(keys)):
             raise self.store.damage(f"{self.store.url}/images lacks {lost:,} of its images")
-        for key, content in self.store.read_records(keys):
-            name = names.get(key) or unquote(key)
+        groups = (GroupName(key, names.get(key) or unquote(key), is_complete or key in names) for key in keys)
+        return list(map(list, batched(groups, RECORDS_PER_TASK, strict=False)))
+
+    def scan(self, groups: Sequence[GroupName]) -> Iterator[Record | FailedRecord | DamagedRecord]:
+        """Yield the stored metadata in one of the `batches`.
+
+        That is a `Record` for a fused image, a `FailedRecord` for one that failed, and a `DamagedRecord` where the
+        metadata can't be read. Images that an unfinished run has not reached are skipped.
+        """
+        contents = self.store.read_records(group.key for group in groups)
+        for (key, name, is_expected), (_, content) in zip(groups, contents, strict=True):
             try:
-                if record := self._parse_current_record(key, content, name if is_complete or key in names else None):
+                if record := self._parse_current_record(key, content, name if is_expected else None):
                     yield record
             except DamagedStore as error:
                 yield DamagedRecord(name, error)

@@ -16,7 +16,7 @@ from consensus_dask.io.masks import MAX_UNTILED_PIXELS, Mask
 from consensus_dask.io.masks import zarr as ome
 from consensus_dask.io.masks.grids import Grid
 from consensus_dask.io.stamps import Snapshot
-from consensus_dask.io.zarr_arrays import METADATA, NewArray
+from consensus_dask.io.zarr_arrays import METADATA, NewArray, WriteBlocks
 from consensus_dask.options import Options
 from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.segmentation.image import Masks
@@ -142,11 +142,12 @@ def save_fusion(
     grid: Grid,
     legend: Sequence[Segment],
     check_can_write: Callable[[], None],
+    begun: tuple[str, WriteBlocks] | None = None,
 ) -> Record:
     """Store an image's result, in place of any earlier one. Return its record.
 
     `stamp` is a digest of the inputs, and `recipe` of the code and the options. `check_can_write` raises unless the
-    result may still be stored.
+    result may still be stored. A draft that is `begun`, with its folder and what writes its blocks, outlives a stop.
     """
     beside = {"confidence": ome.image_array(fusion.confidence)}
     if fusion.confusion is not None:
@@ -159,13 +160,14 @@ def save_fusion(
         beside["votes"] = NewArray(votes, TABLE_CHUNK_SIDE, ("pattern", "vote", "layer")[: votes.ndim])
     beside |= {f"layer_{number}": ome.image_array(layer) for number, layer in enumerate(fusion.layer_labels)}
     check_can_write()
-    draft = Draft.begin(store, store.image_group(image.name))
+    group = store.image_group(image.name)
+    draft = Draft(group, begun[0]) if begun else Draft.begin(store, group)
     try:
-        checksums = ome.write_pyramid(draft.folder, fusion.labels, beside)
+        checksums = ome.write_pyramid(draft.folder, fusion.labels, beside, begun and begun[1])
         if draft.is_staged or not isinstance(fusion.labels, np.ndarray):  # lazy labels have only now been computed
             check_can_write()
     except Exception as error:
-        if not isinstance(error, Stopped) and not files.exists(f"{draft.folder}/{METADATA}"):
+        if not begun and not isinstance(error, Stopped) and not files.exists(f"{draft.folder}/{METADATA}"):
             files.remove(draft.folder)
         raise
     scores = [[None if math.isnan(x) else x for x in column] for column in fusion.experts.to_numpy().T.tolist()]

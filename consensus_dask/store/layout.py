@@ -29,7 +29,7 @@ from consensus_dask.store.schema import (
 
 STAGED = ".staged"  # the folder of results that wait to replace earlier ones
 DAMAGED = ".damaged"  # the folder of readers' notes on damaged images
-RESUMABLE = "run-"  # how the names of those folders in it begin that a stopped `combine` or `cluster` goes on with
+RESUMABLE = "run-"  # how the names of those folders in it begin that a stopped run goes on with
 CLUSTERING_PARTS = (
     *("labels", "confidence", "second_best", "margin", "ids"),
     *("confusion", "model", "sample", "coassociation", "clusters"),  # in the order of removal

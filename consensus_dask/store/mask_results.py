@@ -1,23 +1,24 @@
 """The results of a corpus of masks, which has a record for each image."""
 
 from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, partial
+from itertools import batched, chain
 
 import pandas as pd
 
 from consensus_dask.core.types import Array
 from consensus_dask.errors import NotInFormat1
 from consensus_dask.io.corpus.gather import CURATOR
-from consensus_dask.io.corpus.images import Image
+from consensus_dask.io.corpus.images import Image, ImagesByName
 from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.segmentation.legend import class_labels, colour_name, with_class_names
 from consensus_dask.segmentation.scores.objects import corpus_objects_table
 from consensus_dask.segmentation.scores.tables import CountSums
-from consensus_dask.store.corpus import DamagedRecord, StoredCorpus
+from consensus_dask.store.corpus import RECORDS_PER_TASK, DamagedRecord, GroupName, StoredCorpus
 from consensus_dask.store.layout import Store
-from consensus_dask.store.results import Contents, Results
+from consensus_dask.store.results import Contents, OrderedMap, Results
 from consensus_dask.store.schema import CorpusHeader, FailedRecord, Record
 from consensus_dask.store.tables import Tables
 
@@ -28,25 +29,39 @@ class Scanned:
 
     contents: Contents
     sums: CountSums
-    inputs: dict[str, Image] = field(default_factory=dict)
     classes: dict[str, list[int]] = field(default_factory=dict)
     colours: dict[int, str] = field(default_factory=dict)
     has_overlaps: bool = False
+    n_axes: int = 2
+
+    @classmethod
+    def of_no_image(cls, header: CorpusHeader) -> Scanned:
+        return cls(Contents(Tables(not header.slots, header.format > 1)), CountSums(header.slots))
 
     def add(self, record: Record | FailedRecord) -> None:
         """Take in one image's record."""
-        self.inputs[record.name] = image = record.image
-        self.contents.urls.update(image.urls)
         self.contents.corrections.update(filter(None, [record.correction]))
-        self.contents.corrections.update(file.url for file in image.class_files if file.expert == CURATOR)
+        self.contents.corrections.update(file.url for file in record.class_files if file.expert == CURATOR)
         self.contents.tables.add(record)
         if isinstance(record, Record):
             self.contents.identities[record.name] = record.identity
             self.classes[record.name] = record.classes or []
             self.colours = {each.value: each.colour for each in record.legend if each.colour} | self.colours
             self.has_overlaps |= record.n_layers > 0
+            self.n_axes = max(self.n_axes, len(record.ome["multiscales"][0]["axes"]))
             if record.counts:
                 self.sums.add(record.experts, record.counts, record.name)
+
+    def extend(self, other: Scanned) -> None:
+        """Take in what later records hold."""
+        self.contents.tables.extend(other.contents.tables)
+        self.contents.identities.update(other.contents.identities)
+        self.contents.corrections.update(other.contents.corrections)
+        self.contents.damaged.update(other.contents.damaged)
+        self.sums.extend(other.sums)
+        self.classes |= other.classes
+        self.colours = other.colours | self.colours
+        self.has_overlaps, self.n_axes = self.has_overlaps or other.has_overlaps, max(self.n_axes, other.n_axes)
 
     @cached_property
     def images_by_value(self) -> Counter[int]:
@@ -60,6 +75,7 @@ class MaskResults(Results[Fusion]):
     def __init__(self, store: Store, header: CorpusHeader) -> None:
         super().__init__(store, header)
         self.corpus = StoredCorpus.open(store, header)
+        self._read: tuple[Scanned, ImagesByName] | None = None
 
     def __getitem__(self, name: str) -> Fusion:
         if not isinstance(name, str):
@@ -78,20 +94,20 @@ class MaskResults(Results[Fusion]):
         scores = self._count_sums("class scores").class_scores(self.header.fuse_options.background)
         return with_class_names(scores, self._names)
 
-    @cached_property
-    def objects(self) -> pd.DataFrame:
+    def objects_in_pieces(self, ordered_map: OrderedMap = map) -> Iterator[pd.DataFrame]:
         if not self.checked_tables().has_counts:
             raise NotInFormat1("objects")
-        kind, by_image = str(self.options["kind"]), dict[str, dict[str, Array]]()
-        for name in self:
-            stored = self.corpus.image(name)
-            pixel_size = stored.record.counts.pixel_size if stored.record.counts else 1.0
-            by_image[name] = stored.objects().as_columns(stored.record.experts, kind, pixel_size)
-        return with_class_names(corpus_objects_table(by_image), self._names)
+        batches = list(batched(self, RECORDS_PER_TASK, strict=False)) or [()]
+        labels = class_labels(self.scanned.images_by_value, self._names)
+        for table in ordered_map(partial(_objects_of_images, self.corpus, self.scanned.n_axes), batches):
+            yield with_class_names(table, self._names, always=any(value != label for value, label in labels.items()))
 
     @property
-    def inputs(self) -> dict[str, Image]:
-        return self.scanned.inputs
+    def inputs(self) -> Mapping[str, Image]:
+        return self.read_records()[1]
+
+    def input_urls(self) -> Iterator[str]:
+        return (url for image in self.inputs.values() for url in image.urls)
 
     @property
     def contents(self) -> Contents:
@@ -117,13 +133,41 @@ class MaskResults(Results[Fusion]):
             raise NotInFormat1(wanted)
         return self.scanned.sums
 
-    @cached_property
+    @property
     def scanned(self) -> Scanned:
         """What the images' records hold, read once."""
-        found = Scanned(Contents(Tables(self.pooled, self.header.format > 1)), CountSums(not self.pooled))
-        for record in self.corpus.scan():
-            if isinstance(record, DamagedRecord):
-                found.contents.damaged[record.name] = record.error
-            else:
-                found.add(record)
-        return found
+        return self.read_records()[0]
+
+    def read_records(self, ordered_map: OrderedMap = map) -> tuple[Scanned, ImagesByName]:
+        """Read the images' records, unless that has been done. Return what they hold, and the images' files."""
+        if self._read is None:
+            found = Scanned.of_no_image(self.header)
+
+            def images() -> Iterator[Image]:
+                for scanned, inputs in ordered_map(partial(_scan, self.corpus), self.corpus.batches()):
+                    found.extend(scanned)
+                    yield from inputs
+
+            self._read = found, ImagesByName(images())
+        return self._read
+
+
+def _scan(corpus: StoredCorpus, groups: Sequence[GroupName]) -> tuple[Scanned, list[Image]]:
+    """Read some images' records. Return what they hold, and the images' files."""
+    found, inputs = Scanned.of_no_image(corpus.header), []
+    for record in corpus.scan(groups):
+        if isinstance(record, DamagedRecord):
+            found.contents.damaged[record.name] = record.error
+        else:
+            found.add(record)
+            inputs.append(record.image)
+    return found, inputs
+
+
+def _objects_of_images(corpus: StoredCorpus, n_axes: int, names: Sequence[str]) -> pd.DataFrame:
+    kind, by_image = str(corpus.header.options["kind"]), dict[str, dict[str, Array]]()
+    for name in names:
+        stored = corpus.image(name)
+        pixel_size = stored.record.counts.pixel_size if stored.record.counts else 1.0
+        by_image[name] = stored.objects().as_columns(stored.record.experts, kind, pixel_size)
+    return corpus_objects_table(by_image, n_axes)

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from functools import cached_property
-from itertools import repeat
+from functools import cached_property, partial
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from consensus_dask.objects.table import COLUMNS
 from consensus_dask.segmentation.scores.tables import Key
 from consensus_dask.store.layout import Store
 from consensus_dask.store.parts import NO_CORRECTION, PartReader, StoredPart
-from consensus_dask.store.results import Contents, Results
+from consensus_dask.store.results import Contents, OrderedMap, Results
 from consensus_dask.store.schema import Catalogue, CorpusHeader, Index, PartRecord, Unreadable, parse
 from consensus_dask.store.tables import Tables
 
@@ -97,11 +97,12 @@ class ObjectResults(Results[ObjectFusion]):
             contents.tables.add_many(rows, part.record.experts, part.expert, scores)
             contents.tables.failures |= part.record.failures
             contents.identities.update(dict.fromkeys(names, part.name))
-            contents.urls.update(part.record.urls)
             contents.corrections.update(part.record.urls[file] for file in correction[is_corrected].tolist())
-        contents.urls.update(self.catalogue.failed_urls)
-        contents.urls.discard(NO_FILE)
         return contents
+
+    def input_urls(self) -> Iterator[str]:
+        urls = chain(self.catalogue.failed_urls, *(record.urls for record in self.records.values()))
+        return (url for url in urls if url != NO_FILE)
 
     @cached_property
     def inputs(self) -> dict[str, Image]:
@@ -115,17 +116,10 @@ class ObjectResults(Results[ObjectFusion]):
     def class_scores(self) -> pd.DataFrame:
         return self._sums.class_scores()
 
-    @cached_property
-    def objects(self) -> pd.DataFrame:
-        tables = []
-        for part in self.parts():
-            objects, names = part.objects, [entry.name for entry in part.record.entries]
-            levels: list[Any] = [names, range(objects.numbers().max(initial=0) + 1)]
-            codes: list[Any] = [objects.image, objects.numbers()]
-            index = pd.MultiIndex(levels, codes, names=["image", "object"], verify_integrity=False)
-            tables.append(objects.table(part.record.experts, part.expert, index))
-        no_index = pd.MultiIndex.from_tuples([], names=["image", "object"])
-        return pd.concat(tables or [pd.DataFrame(index=no_index, columns=list(COLUMNS))])
+    def objects_in_pieces(self, ordered_map: OrderedMap = map) -> Iterator[pd.DataFrame]:
+        yield from ordered_map(partial(_objects_of_part, self.reader), list(self.records))
+        if not self.records:
+            yield pd.DataFrame(index=pd.MultiIndex.from_tuples([], names=["image", "object"]), columns=list(COLUMNS))
 
     def images_by_class(self) -> Counter[Hashable]:
         counts = Counter[Hashable]()
@@ -147,3 +141,12 @@ class ObjectResults(Results[ObjectFusion]):
                 keys = [(image.name, expert) for image in part.images for expert, _ in image.masks]
             sums.add(part.scores, keys, part.expert if self.pooled else np.arange(len(keys)), part.classes)
         return sums
+
+
+def _objects_of_part(reader: PartReader, name: str) -> pd.DataFrame:
+    part = reader.open(name)
+    objects, names = part.objects, [entry.name for entry in part.record.entries]
+    levels: list[Any] = [names, range(objects.numbers().max(initial=0) + 1)]
+    codes: list[Any] = [objects.image, objects.numbers()]
+    index = pd.MultiIndex(levels, codes, names=["image", "object"], verify_integrity=False)
+    return objects.table(part.record.experts, part.expert, index)

@@ -1,6 +1,7 @@
-"""Notes on the finished tasks of a pass over a table, by which a run that was stopped resumes.
+"""Notes on the finished tasks of a pass over a table or an image, by which a run that was stopped resumes.
 
-A note is a checksum and then MessagePack. It holds only numbers, text and arrays, so reading one runs no code.
+A note is a checksum and then compressed MessagePack. It holds only numbers, text and arrays, so reading one runs no
+code.
 """
 
 import json
@@ -11,11 +12,13 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 from msgspec.msgpack import Ext
+from numcodecs import Zstd
 from scipy import sparse
 
 from consensus_dask.core.types import is_sparse
 from consensus_dask.io import files
 from consensus_dask.io.stamps import Checksums, checksum
+from consensus_dask.io.zarr_arrays import ZSTD_LEVEL
 from consensus_dask.store.drafts import CheckedFiles
 from consensus_dask.store.layout import Store
 
@@ -32,7 +35,7 @@ class Progress(NamedTuple):
     def note(self, task: int, summary: object, written: Checksums) -> None:
         """Note that a task has ended with this summary, and has `written` these files."""
         with suppress(TypeError):  # labels such as dates can't be noted, so their task would be run again
-            content = msgspec.msgpack.encode((summary, written), enc_hook=_encode_array)
+            content = bytes(Zstd(ZSTD_LEVEL).encode(msgspec.msgpack.encode((summary, written), enc_hook=_encode_array)))
             files.write(self._url(task), checksum(content).encode() + b"\n" + content)
 
     def recall(self, task: int) -> tuple[Any, Checksums] | None:
@@ -40,14 +43,16 @@ class Progress(NamedTuple):
         expected, _, content = (files.read_if_there(self._url(task)) or b"").partition(b"\n")
         if checksum(content).encode() != expected:
             return None
-        summary, written = msgspec.msgpack.decode(content, ext_hook=_decode_array)
+        summary, written = msgspec.msgpack.decode(Zstd().decode(content), ext_hook=_decode_array)
         return (summary, written) if CheckedFiles(self.store, None, (self.folder,), written).are_whole() else None
 
     def _url(self, task: int) -> str:
         return f"{self.notes}/{task}"
 
 
-def _encode_array(values: Any) -> Ext:
+def _encode_array(values: Any) -> object:
+    if isinstance(values, np.generic):
+        return values.item()
     content = BytesIO()
     if is_sparse(values):
         sparse.save_npz(content, values, compressed=False)

@@ -1,8 +1,9 @@
 """What users read a corpus in a store with, whether it is of masks or of objects."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -19,16 +20,19 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+type OrderedMap = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+"""A `map` that may run on workers, a little ahead of its caller."""
+
+
 @dataclass(frozen=True)
 class Contents:
     """What one pass over a corpus's records gives.
 
-    `identities` has that of each finished image's result, `urls` every input file, and `corrections` those of curators.
+    `identities` has that of each finished image's result, and `corrections` the files of curators.
     """
 
     tables: Tables
     identities: dict[str, str] = field(default_factory=dict)
-    urls: set[str] = field(default_factory=set)
     corrections: set[str] = field(default_factory=set)
     damaged: dict[str, DamagedStore] = field(default_factory=dict)
     not_fused: dict[str, int] = field(default_factory=dict)
@@ -113,10 +117,10 @@ class Results[Result](Mapping[str, Result]):
     def class_scores(self) -> pd.DataFrame:
         """A row for each expert and class, with the agreement with a vote of the others. For segments it is empty."""
 
-    @property
-    @abstractmethod
+    @cached_property
     def objects(self) -> pd.DataFrame:
         """A row for each object that any expert drew, by `image` and `object`."""
+        return pd.concat(self.objects_in_pieces())
 
     @property
     def failures(self) -> dict[str, str]:
@@ -130,8 +134,16 @@ class Results[Result](Mapping[str, Result]):
 
     @property
     @abstractmethod
-    def inputs(self) -> dict[str, Image]:
+    def inputs(self) -> Mapping[str, Image]:
         """The files of each image."""
+
+    @abstractmethod
+    def input_urls(self) -> Iterator[str]:
+        """Yield every input file, perhaps several times."""
+
+    @abstractmethod
+    def objects_in_pieces(self, ordered_map: OrderedMap = map) -> Iterator[pd.DataFrame]:
+        """Yield `objects` for some images at a time, so that a table of any length can be written out."""
 
     @property
     @abstractmethod

@@ -44,9 +44,7 @@ class Tables:
         self.pooled, self.has_counts, self.failures = pooled, has_counts, dict[str, str]()
         self._image_rows = list[tuple[object, ...]]()
         self._number_of_expert, self._expert_numbers = dict[str | int, int](), array("q")
-        self._scores, self._weights, self._size_sums = (
-            defaultdict[str, "array[float]"](lambda: array("d")) for _ in range(3)
-        )
+        self._scores, self._weights, self._size_sums = (defaultdict[str, "array[float]"](_no_numbers) for _ in range(3))
 
     def add(self, record: Record | FailedRecord) -> None:
         """Take in one image's record."""
@@ -67,6 +65,25 @@ class Tables:
             for name in SIZE_SUMS:
                 self._size_sums[name].extend(getattr(record.counts, name))
 
+    def extend(self, other: Tables) -> None:
+        """Take in the images that other tables have gathered."""
+        self.failures |= other.failures
+        self._image_rows += other._image_rows
+        self._add_experts(list(other._number_of_expert), other._expert)
+        for own, more in (
+            (self._scores, other._scores),
+            (self._weights, other._weights),
+            (self._size_sums, other._size_sums),
+        ):
+            for name, values in more.items():
+                own[name] += values
+
+    def _add_experts(self, experts: Sequence[str | int], expert: Ints) -> None:
+        """Take in whose some masks are, as indices in `experts`."""
+        numbers = self._number_of_expert
+        number = np.array([numbers.setdefault(name, len(numbers)) for name in experts], np.int64)
+        self._expert_numbers.frombytes(number[expert].tobytes())
+
     def add_many(
         self, images: Iterable[tuple[object, ...]], experts: Sequence[str], expert: Ints, scores: Scores
     ) -> None:
@@ -74,9 +91,7 @@ class Tables:
         scores.
         """
         self._image_rows += images
-        numbers = self._number_of_expert
-        number = np.array([numbers.setdefault(name, len(numbers)) for name in experts], np.int64)
-        self._expert_numbers.frombytes(number[expert].tobytes())
+        self._add_experts(experts, expert)
         for table, names, values in (
             (self._scores, SCORES, scores.values),
             (self._weights, RATIOS, scores.weights),
@@ -172,6 +187,10 @@ class Tables:
         """Each mask's image and expert, by name."""
         experts = pd.Index(list(self._number_of_expert))[self._expert]
         return pd.MultiIndex.from_arrays([self._images.index[self._image], experts], names=["image", "expert"])
+
+
+def _no_numbers() -> array[float]:
+    return array("d")
 
 
 def without_details(record: Record) -> Record:

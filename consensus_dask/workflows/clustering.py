@@ -119,7 +119,9 @@ def cluster_into_store(
 
         run = RESUMABLE + digest(header.recipe, inputs, snapshot.signature)
         store.remove_partial_files(keep=run)
-        on_disk = InFolder(store, f"{store.url}/{STAGED}/{run}", partial(check_task, own_build(), source.source, lock))
+        on_disk = InFolder(
+            store, f"{store.url}/{STAGED}/{run}", partial(check_task, own_build(), [source.source], lock)
+        )
 
         def check() -> None:
             """Raise if the input has changed, a worker is unfit, or this run has lost the store's lock."""

@@ -13,6 +13,7 @@ from consensus_dask.core.types import LazyOrArray
 from consensus_dask.core.words import listed
 from consensus_dask.errors import InputError
 from consensus_dask.execution.images import (
+    FEW_IMAGES,
     Failure,
     Progress,
     for_each_image,
@@ -38,12 +39,12 @@ from consensus_dask.segmentation.legend import with_class_names
 from consensus_dask.segmentation.scores.evaluation import (
     MAX_CONSENSUSES,
     Evaluation,
-    EvaluationBuilder,
     ImageEvaluation,
     Measures,
     comparison_rows,
     mean_score_names,
 )
+from consensus_dask.segmentation.scores.evaluation_builder import EvaluationBuilder
 from consensus_dask.segmentation.scores.masks import Comparison
 from consensus_dask.store.corpus import StoredCorpus
 from consensus_dask.store.layout import Store
@@ -53,6 +54,7 @@ from consensus_dask.store.opening import open_corpus
 from consensus_dask.store.parts import PartReader, PartTask
 from consensus_dask.store.results import Results
 from consensus_dask.workflows.lifecycle import workers_for
+from consensus_dask.workflows.records import records_read
 
 Outcome = tuple[str, ImageEvaluation | Failure]
 log = logging.getLogger(__name__)
@@ -62,10 +64,20 @@ def evaluate_store(
     store: Store, reference: str | None, worker_options: WorkerOptions | None = None, progress: Progress | None = None
 ) -> Evaluation:
     """Score each image on the workers, and pool the scores."""
-    results = open_corpus(store)
+    with records_read(results := open_corpus(store), worker_options) as options_left:
+        return _evaluate(results, reference, options_left, progress)
+
+
+def _evaluate(
+    results: MaskResults | ObjectResults,
+    reference: str | None,
+    worker_options: WorkerOptions | None,
+    progress: Progress | None,
+) -> Evaluation:
     references = _references(results, reference)
-    inputs = [results.inputs[each.name] for each in references if each.name in results.inputs]
-    needed = [store.url, *sample_of_files(inputs), *sample_of_files(references)]
+    some = [*references[:FEW_IMAGES], *references[FEW_IMAGES:][-1:]]  # which is enough to judge the work by
+    inputs = [results.inputs[each.name] for each in some if each.name in results.inputs]
+    needed = [results.store.url, *sample_of_files(inputs), *sample_of_files(references)]
     flat = [mask.url for each in references if not each.class_files for mask in each.masks if not may_overlap(mask.url)]
     if flat and isinstance(results, MaskResults) and results.scanned.has_overlaps:
         message = (
@@ -109,7 +121,7 @@ def _references(results: Results[Any], reference: str | None) -> list[Image]:
         raise InputError(f"{results.store.url} has no finished image to score")
     if reference is None:
         return [Image(name, ()) for name in results]
-    is_one_file, of_shapes = files.kind_of(reference) == "file", any(map(holds_shapes, results.contents.urls))
+    is_one_file, of_shapes = files.kind_of(reference) == "file", any(map(holds_shapes, results.input_urls()))
     # Beside masks, a text or a zip file in a folder is more likely a note than a reference.
     suffixes = [*MASK_FORMAT_OF] * isinstance(results, MaskResults) + [
         *(SHAPE_SUFFIXES if of_shapes or is_one_file else [".json"])

@@ -1,5 +1,7 @@
 """Exporting a store as files: plan the paths, check them, write masks and tables, and remove what is out of date."""
 
+from contextlib import nullcontext
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -8,6 +10,7 @@ from consensus_dask.errors import DamagedStore, InputError
 from consensus_dask.execution.images import (
     Progress,
 )
+from consensus_dask.execution.maps import in_order_on_workers
 from consensus_dask.io.exports.destination import Destination, ExportSummary
 from consensus_dask.io.exports.folder import remove_partial_files
 from consensus_dask.io.stamps import digest
@@ -23,6 +26,7 @@ from consensus_dask.workflows.export_objects import plan_objects
 from consensus_dask.workflows.export_plan import NOTHING, ExportFormats
 from consensus_dask.workflows.lifecycle import workers_for
 from consensus_dask.workflows.outputs import check_targets, protected_paths
+from consensus_dask.workflows.records import records_read
 
 if TYPE_CHECKING:
     from consensus_dask.ensemble.consensus import Consensus
@@ -42,7 +46,20 @@ def export_store(
         from consensus_dask.workflows.stored_clustering import export_to_anndata
 
         return ExportSummary(tables=[f"obs[{name!r}]" for name in export_to_anndata(store, results, dest, overwrite)])
-    listing, documents = plan_documents(results, store, dest, formats.tables)
+    with records_read(results, worker_options) as options_left:
+        return _export(store, results, dest, formats, overwrite, options_left, progress)
+
+
+def _export(
+    store: Store,
+    results: Results[Any] | Consensus,
+    dest: str,
+    formats: ExportFormats,
+    overwrite: bool,
+    worker_options: WorkerOptions | None,
+    progress: Progress | None,
+) -> ExportSummary:
+    listing, documents = plan_documents(results, store, dest, formats.tables, in_order_on_workers)
     contents = results.contents if isinstance(results, Results) else None
     identities, damaged = (contents.identities, contents.damaged) if contents else ({}, {})
     header = store.header()
@@ -60,7 +77,7 @@ def export_store(
         plan = NOTHING
 
     urls = [folder.target(path).url for path in dict.fromkeys([*plan.paths, *documents])]
-    protected = protected_paths(results, store)
+    protected = protected_paths(results, store, chain(urls, (f"{listing.folder}/{path}" for path in folder.entries)))
     check_targets(urls, protected, store, overwrite)
 
     summary = folder.summary
@@ -69,10 +86,10 @@ def export_store(
     summary.unfused = sorted(contents.tables.failures) if contents else []
     folder.save_list()  # a worker that can't see this file would write to a disk of its own
     remove_partial_files(urls)
-    if plan.paths:
-        with workers_for(worker_options, plan.is_large, [store.url, listing.url, *plan.needed]):
-            plan.write(progress)
-    _write_documents(documents, folder)
+    needed = [store.url, listing.url, *plan.needed]
+    with workers_for(worker_options, plan.is_large, needed) if plan.paths else nullcontext():
+        plan.write(progress)
+        _write_documents(documents, folder)
 
     if overwrite and not damaged:  # while a record is damaged, an earlier export may hold the only copy of its mask
         folder.remove_out_of_date(set(identities.values()), set(urls), protected)

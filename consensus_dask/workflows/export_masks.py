@@ -2,8 +2,10 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from consensus_dask.execution.images import (
 from consensus_dask.execution.maps import in_task
 from consensus_dask.execution.workers import check_workers
 from consensus_dask.io import files
+from consensus_dask.io.corpus.disk_list import DiskList
 from consensus_dask.io.corpus.gather import ShapeFiles
 from consensus_dask.io.corpus.images import Image
 from consensus_dask.io.corpus.painting import with_values
@@ -76,19 +79,24 @@ def plan_masks(results: MaskResults, formats: ExportFormats, folder: Destination
     """Plan a task for each file of each finished image. By default, masks that were painted from shapes go to COCO."""
     soft_classes, targets = _soft_classes(results) if formats.soft else [], ImageTargets(results, folder)
     suffix, row = EXPORTED_MASKS.get(formats.masks or ""), SHAPE_FORMATS.get(formats.masks or "coco")
-    is_shared_file_free, tasks = bool(row and row.corpus_path and not targets.is_correction(row.corpus_path)), []
-    for name, identity in sorted(results.contents.identities.items()):
-        image = results.inputs[name]
+    is_shared_file_free = bool(row and row.corpus_path and not targets.is_correction(row.corpus_path))
+
+    def tasks_of(name: str) -> Iterator[MaskTask]:
+        image, identity = results.inputs[name], results.contents.identities[name]
         is_traced = row is not None and (formats.masks is not None or holds_shapes(image.masks[0].url))
         if row and row.corpus_path and is_traced:
             target = folder.target(row.corpus_path) if is_shared_file_free else None
         else:
             target = targets.of(name, shapes_path(name, row) if row and is_traced else _mask_path(image, suffix))
-        tasks += [MaskTask(image, target, is_traced=is_traced)] if target else []
+        if target:
+            yield MaskTask(image, target, is_traced=is_traced)
         if results.scanned.has_overlaps and not is_traced:
-            tasks += _layer_tasks(results, image, _mask_path(image, suffix), targets)
+            yield from _layer_tasks(results, image, _mask_path(image, suffix), targets)
         for value in soft_classes:
-            tasks.append(MaskTask(image, folder.target(_soft_path(image, suffix, is_traced, value), identity), value))
+            yield MaskTask(image, folder.target(_soft_path(image, suffix, is_traced, value), identity), value)
+
+    planned = chain.from_iterable(map(tasks_of, sorted(results.contents.identities)))
+    tasks = DiskList(planned, attrgetter("target.path"), MaskTask)
     paths = [task.target.path for task in tasks]
     if row and any(task.is_traced for task in tasks):
         paths += companions(row, Vocabulary())
@@ -134,7 +142,7 @@ def _mask_path(image: Image, chosen_suffix: str | None) -> str:
 
 def _write_masks(
     corpus: StoredCorpus,
-    tasks: list[MaskTask],
+    tasks: Sequence[MaskTask],
     is_chosen: bool,
     row: ShapeFormat | None,
     folder: Destination,

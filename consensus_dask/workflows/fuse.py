@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -10,6 +11,7 @@ import pandas as pd
 
 from consensus_dask.core.words import count, listed
 from consensus_dask.errors import InputError
+from consensus_dask.execution.checkpoints import Checkpoints
 from consensus_dask.execution.images import (
     Failure,
     Progress,
@@ -19,7 +21,7 @@ from consensus_dask.execution.images import (
     worth_workers,
 )
 from consensus_dask.execution.maps import on_workers
-from consensus_dask.execution.workers import check_can_write
+from consensus_dask.execution.workers import check_can_write, check_task, own_build
 from consensus_dask.io.corpus.corrections import with_corrections
 from consensus_dask.io.corpus.disk_list import KeyedList
 from consensus_dask.io.corpus.find import MANIFEST_SUFFIXES, find_corpus, is_excluded, is_mask_excluded
@@ -36,7 +38,7 @@ from consensus_dask.segmentation.fuse import fuse_masks
 from consensus_dask.store import parts
 from consensus_dask.store.corpus import forget_damage, read_index, whole_records, write_index
 from consensus_dask.store.images import is_whole, last_result, read_record, replace_record, save_failure, save_fusion
-from consensus_dask.store.layout import Store
+from consensus_dask.store.layout import RESUMABLE, STAGED, Store
 from consensus_dask.store.lock import Lock
 from consensus_dask.store.schema import NO_SEAL, CorpusHeader, FailedRecord, Index, Record
 from consensus_dask.store.tables import Tables, without_details
@@ -215,8 +217,10 @@ class ImageWorker:
 
         with snapshot.explaining_errors():
             masks, grid = read_image(image, self.options)
-            fusion = fuse_masks(in_tiles_if_chunked(masks), self.options, on_workers)
-            record = save_fusion(self.store, image, stamp, self.recipe, fusion, grid, masks.legend, check)
+            checkpoints = self._checkpoints(image, snapshot) if masks.is_chunked else None
+            fusion = fuse_masks(in_tiles_if_chunked(masks, checkpoints), self.options, on_workers)
+            begun = (checkpoints.folder, checkpoints.write) if checkpoints else None
+            record = save_fusion(self.store, image, stamp, self.recipe, fusion, grid, masks.legend, check, begun)
         before = (
             {mask.expert for mask in earlier.masks if mask.expert and mask.url != image.correction}
             if earlier
@@ -224,6 +228,11 @@ class ImageWorker:
         )
         lost = before - _experts([image])
         return Stored.of(record, image, snapshot, is_new=True)._replace(lost_experts=tuple(lost))
+
+    def _checkpoints(self, image: Image, snapshot: Snapshot) -> Checkpoints:
+        """Return where a huge image's passes are noted, which is the same for each run on these very inputs."""
+        folder = f"{self.store.url}/{STAGED}/{RESUMABLE}{digest(self.recipe, image, snapshot.signature)}"
+        return Checkpoints(self.store, folder, partial(check_task, own_build(), image.urls, self.lock))
 
     def _holds(self, record: Record, stamp: str) -> bool:
         """Tell whether a record is of this recipe and of inputs with this stamp, and its files are whole."""

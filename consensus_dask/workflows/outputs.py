@@ -1,6 +1,6 @@
 """Where `export` and `report` may write: never to an input, a photograph or the store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from consensus_dask.ensemble.consensus import Consensus
 
 
-def protected_paths(results: Results[Any] | Consensus, store: Store, photos: str | None = None) -> ProtectedPaths:
-    """Return the paths that an export or a report must never overwrite.
+def protected_paths(
+    results: Results[Any] | Consensus, store: Store, targets: Iterable[str], photos: str | None = None
+) -> ProtectedPaths:
+    """Return the paths that an export or a report must never overwrite, as far as they touch any of its `targets`.
 
     They are the `store`, the input files and photographs from which its `results` were made, and the photographs in
     `photos`, a further folder or pattern.
@@ -36,12 +38,12 @@ def protected_paths(results: Results[Any] | Consensus, store: Store, photos: str
         elif isinstance(results, Results):
             if suffix_of(header.source):  # a manifest or a file of shapes, and not a folder that an export may lie in
                 yield header.source
-            yield from results.contents.urls
+            yield from results.input_urls()
             for source in filter(None, (header.inputs.images, photos)):
                 with suppress(InputsGone):
                     yield from (match.url for match in find_files(source, PHOTO_OR_SCAN_SUFFIXES))
 
-    return ProtectedPaths(urls())
+    return ProtectedPaths(filter(ProtectedPaths(targets).touched_by, urls()))
 
 
 def check_targets(urls: list[str], protected: ProtectedPaths, store: Store, overwrite: bool) -> None:

@@ -4,6 +4,7 @@ import logging
 from functools import partial
 from typing import Any
 
+from consensus_dask.ensemble.consensus import Consensus
 from consensus_dask.errors import InputError, InputsGone
 from consensus_dask.execution.images import Failure, for_each_image, sample_of_files
 from consensus_dask.io import files
@@ -22,6 +23,7 @@ from consensus_dask.store.opening import open_store
 from consensus_dask.store.results import Results
 from consensus_dask.workflows.lifecycle import workers_for
 from consensus_dask.workflows.outputs import check_targets, protected_paths
+from consensus_dask.workflows.records import records_read
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +37,21 @@ def report_on_store(
     """
     if not page.lower().endswith((".html", ".htm")):
         raise InputError(f"the report is one HTML file: give it a name such as report.html, not {page}")
-    results = open_store(store)
+    with records_read(results := open_store(store), worker_options) as options_left:
+        return _report(store, results, page, photos, top, overwrite, options_left)
+
+
+def _report(
+    store: Store,
+    results: Results[Any] | Consensus,
+    page: str,
+    photos: str | None,
+    top: int,
+    overwrite: bool,
+    worker_options: WorkerOptions | None,
+) -> dict[str, str]:
     may_replace = overwrite or is_report(files.read_if_there(page) or b"")
-    check_targets([page], protected_paths(results, store, photos), store, may_replace)
+    check_targets([page], protected_paths(results, store, [page], photos), store, may_replace)
     if not isinstance(results, Results):
         files.write(page, clustering_page(results, store.url.rpartition("/")[2]))
         return {}

@@ -84,7 +84,7 @@ def cut_for_export(
     source, folder = store.header().source, f"{dest.rpartition('/')[0]}/.{uuid4().hex}.cut"
     try:
         files.write(marker := f"{folder}/.seen", b"")
-        on_disk = InFolder(store, folder, partial(check_task, own_build(), source, None))
+        on_disk = InFolder(store, folder, partial(check_task, own_build(), [source], None))
         yield replace(_recut(store, estimator_for, k, on_disk, worker_options, marker), item_ids=consensus.item_ids)
     finally:
         files.remove(folder)

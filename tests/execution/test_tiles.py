@@ -5,12 +5,13 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
-from helpers import cells, stacks
+from helpers import cells, contents, stacks
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from ome_zarr_models.v05.image_label import ImageLabel
 
 import consensus_dask as cd
+from consensus_dask.store.progress import Progress
 
 
 def assert_same(tiled, whole):
@@ -57,3 +58,36 @@ def test_a_huge_image_goes_from_zarr_to_a_pyramid_in_tiles(client, tmp_path):
     group = zarr.open_group(tmp_path / "out.zarr/images/slide", mode="r")
     assert len(ImageLabel.from_zarr(group).ome_attributes.multiscales[0].datasets) == 4
     assert np.array_equal(group["3"][...], whole.labels[::8, ::8])
+
+
+@pytest.mark.parametrize("kind", ["segments", "classes"])
+def test_a_stopped_huge_image_repeats_no_finished_tile(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr("consensus_dask.io.masks.zarr.MAX_UNTILED_PIXELS", 100)
+    monkeypatch.setattr("consensus_dask.execution.tiles.TILE_PIXELS", 64**2)
+    for index, mask in enumerate(cells()[:4]):  # with an even number, classes have ties, which take another pass
+        zarr.create_array(
+            tmp_path / f"slide/{index}.zarr", data=mask if kind == "segments" else mask > 0, chunks=(64, 64)
+        )
+    note, noted, limit = Progress.note, [], None
+
+    def note_until_stopped(progress, task, *rest):
+        if len(noted) == limit:
+            raise KeyboardInterrupt
+        noted.append((progress.notes.rpartition("/")[2], task))
+        note(progress, task, *rest)
+
+    def fuse(name):
+        with dask.config.set(scheduler="synchronous"):
+            return cd.fuse_corpus(tmp_path / "slide/{expert}.zarr", tmp_path / name, kind=kind)
+
+    monkeypatch.setattr(Progress, "note", note_until_stopped)
+    fuse("whole.zarr")
+    tasks = sorted(noted)
+    noted.clear()
+    for limit in range(5, len(tasks), 7):  # noqa: B007
+        with pytest.raises(KeyboardInterrupt):
+            fuse("stopped.zarr")
+    limit = None
+    fuse("stopped.zarr")
+    assert len(tasks) >= 27 and sorted(noted) == tasks
+    assert contents(tmp_path / "stopped.zarr") == contents(tmp_path / "whole.zarr")

@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -75,8 +75,8 @@ class ObjectStore:
 
     KEY, SECRET, PORT = "test-key", "a-secret-for-tests", 8333
 
-    def __init__(self, folder):
-        self.folder, self.running = folder, ExitStack()
+    def __init__(self, folder, address):
+        self.folder, self.address, self.running = folder, address, ExitStack()
         user = {
             "name": "test",
             "credentials": [{"accessKey": self.KEY, "secretKey": self.SECRET}],
@@ -86,10 +86,10 @@ class ObjectStore:
         self.environment = {
             "AWS_ACCESS_KEY_ID": self.KEY,
             "AWS_SECRET_ACCESS_KEY": self.SECRET,
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.PORT}",
+            "AWS_ENDPOINT_URL": f"http://{address}:{self.PORT}",
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "no_proxy": "127.0.0.1",
+            "no_proxy": address,
         }
         self.storage = (
             "weed",
@@ -103,7 +103,9 @@ class ObjectStore:
         )
 
     def start(self):
-        self.running.enter_context(started("weed", "s3", "-ip.bind=127.0.0.1", f"-config={self.folder}/users.json"))
+        self.running.enter_context(
+            started("weed", "s3", f"-ip.bind={self.address}", f"-config={self.folder}/users.json")
+        )
         until(self._answers)
 
     def stop(self):
@@ -111,15 +113,21 @@ class ObjectStore:
 
     def _answers(self):
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.PORT)) == 0
+            return probe.connect_ex((self.address, self.PORT)) == 0
 
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
+    with object_store(tmp_path_factory.mktemp("s3"), "127.0.0.1") as server:
+        yield server
+
+
+@contextmanager
+def object_store(folder, address):
     """The server, with the bucket `test`, and its `files`."""
     from s3fs import S3FileSystem
 
-    server = ObjectStore(tmp_path_factory.mktemp("s3"))
+    server = ObjectStore(folder, address)
     with pytest.MonkeyPatch.context() as environment, started(*server.storage, cwd=server.folder):
         for name, value in server.environment.items():
             environment.setenv(name, value)

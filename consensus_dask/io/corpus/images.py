@@ -1,9 +1,9 @@
 """What a corpus is made of: where the user says it lies, and each image's files."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from consensus_dask.errors import InputError
 from consensus_dask.io.corpus.disk_list import DiskList
@@ -101,3 +101,24 @@ class Image(NamedTuple):
 def images_on_disk(images: Iterable[Image]) -> DiskList[Image]:
     """Return the images as a list on disk, in which each is found by its name."""
     return DiskList(images, attrgetter("name"), Image)
+
+
+class ImagesByName(Mapping[str, Image]):
+    """A mapping of images that lies on disk, and is an ordinary one once it has been pickled."""
+
+    def __init__(self, images: Iterable[Image]) -> None:
+        self._images = images_on_disk(images)
+
+    def __getitem__(self, name: str) -> Image:
+        for image in self._images.group(name):
+            return image
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (image.name for image in self._images)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)

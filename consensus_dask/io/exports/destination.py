@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from consensus_dask.io.exports.folder import InTheWay, Target, out_of_date, remove_exported
 from consensus_dask.io.exports.listing import Exported, ExportList
 from consensus_dask.io.protection import ProtectedPaths
@@ -64,7 +66,7 @@ class Destination:
     def note_outcome(self, path: str, outcome: Exported | InTheWay, image: str | None = None) -> bool:
         """Note what became of a path in the list and the summary, and return whether it was written."""
         if isinstance(outcome, Exported):
-            self.entries[path] = [outcome]
+            self.entries[path] = [replace(outcome, origins=self.origins)]  # the same, but one list for all
         elif outcome is InTheWay.EDITED and not self.listing.only:
             self.summary.edited.append(path)
         else:

@@ -32,9 +32,11 @@ def _as_parquet(tables: Iterable[pd.DataFrame]) -> Iterator[bytes]:
 
     content, writer = BytesIO(), None
     for table in tables:
-        columns = pa.Table.from_pandas(table, writer and writer.schema, preserve_index=False)
-        writer = writer or pyarrow.parquet.ParquetWriter(content, columns.schema)
-        writer.write_table(columns)
+        columns = pa.Table.from_pandas(table, preserve_index=False)
+        if writer is None:  # A column that has no value yet to show its type is one of text.
+            fields = [each.with_type(pa.string()) if each.type == pa.null() else each for each in columns.schema]
+            writer = pyarrow.parquet.ParquetWriter(content, pa.schema(fields, columns.schema.metadata))
+        writer.write_table(columns.cast(writer.schema))
         yield content.getvalue()
         content.seek(0)  # Arrow counts the bytes that it has written by itself
         content.truncate()

@@ -16,7 +16,15 @@ from consensus_dask.io import files
 from consensus_dask.io.masks import MAX_UNTILED_PIXELS, Mask, Output, in_memory
 from consensus_dask.io.masks.grids import Axis, Grid, unit_named
 from consensus_dask.io.stamps import Checksums, checksum
-from consensus_dask.io.zarr_arrays import METADATA, NewArray, StoredArray, group_metadata, open_zarr, write_arrays
+from consensus_dask.io.zarr_arrays import (
+    METADATA,
+    NewArray,
+    StoredArray,
+    WriteBlocks,
+    group_metadata,
+    open_zarr,
+    write_arrays,
+)
 from consensus_dask.model.classes import MAX_CLASSES
 from consensus_dask.segmentation.legend import Segment, channels_of, hex_colour
 
@@ -157,15 +165,17 @@ def image_array(values: LazyOrArray) -> NewArray:
     return NewArray(values, CHUNK_SIDE[values.ndim], _axes(values.ndim))
 
 
-def write_pyramid(folder: str, labels: LazyOrArray, beside: Mapping[str, NewArray]) -> Checksums:
+def write_pyramid(
+    folder: str, labels: LazyOrArray, beside: Mapping[str, NewArray], write_blocks: WriteBlocks | None = None
+) -> Checksums:
     """Write the labels as the array "0", each smaller level as "1", "2" and so on, and the arrays `beside` them."""
     level = labels.astype(np.uint8) if labels.dtype == bool else labels
-    checksums = write_arrays(folder, {"0": image_array(level), **beside})
+    checksums = write_arrays(folder, {"0": image_array(level), **beside}, write_blocks)
     for index, steps in enumerate(_halvings(level.shape), 1):
         if not isinstance(level, np.ndarray):  # reading the stored level costs less than computing it again
             level = StoredArray.open(str(index - 1), partial(_read_back, folder)).lazy(stored_chunks_a_side=2)
         level = level[tuple(slice(None, None, step) for step in steps)]  # labels can't be averaged
-        checksums |= write_arrays(folder, {str(index): image_array(level)})
+        checksums |= write_arrays(folder, {str(index): image_array(level)}, write_blocks)
     return checksums
 
 

@@ -1,7 +1,7 @@
 """The cells of a huge image, put together from the cells of its tiles across the seams between them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,13 @@ class Tile(NamedTuple):
     first_pixel: Ints
     sides: list[tuple[Runs, Runs]]
     checksum: int
+
+    @classmethod
+    def of_lists(cls, fields: Sequence[Any]) -> Tile:
+        """Return a tile whose tuples, however deep, may have been stored as lists."""
+        cells, first_pixel, sides, checksum = fields
+        runs = [[Runs(tuple(shape), *arrays) for shape, *arrays in pair] for pair in sides]
+        return cls(Cells(*cells), first_pixel, [(low, high) for low, high in runs], checksum)
 
 
 def find_tile_cells(

@@ -1,4 +1,4 @@
-"""`Evaluation`, what `evaluate` returns, and how it is pooled from each image's measures."""
+"""`Evaluation`, what `evaluate` returns, and the measures of each image that it is pooled from."""
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from consensus_dask.core.grouping import safe_divide
 from consensus_dask.core.types import Floats
 from consensus_dask.segmentation.scores.kappa import Ratings
 from consensus_dask.segmentation.scores.masks import Comparison, MaskPair
-from consensus_dask.segmentation.scores.overlaps import OBJECT_SCORES, ObjectCounts, PixelCounts
-from consensus_dask.segmentation.scores.pooling import PooledRatio
+from consensus_dask.segmentation.scores.overlaps import OBJECT_SCORES
 from consensus_dask.segmentation.scores.surfaces import SurfaceDistances
 
 # The rows that stand beside the experts' names.
@@ -205,116 +203,3 @@ class ImageEvaluation(NamedTuple):
         means = {row: dict(pd.DataFrame([each.means[row] for each in layers]).mean()) for row in layers[0].means}
         with_others, with_reference = [each.with_others for each in layers], [each.with_reference for each in layers]
         return cls(means, summed(with_others), summed(with_reference), ratings, layers[0].unit)
-
-
-class EvaluationBuilder:
-    """Keeps a few measures of each image and expert, and pools them at the end.
-
-    Unless experts are `pooled` by name, the tables have only their common row.
-    """
-
-    def __init__(self, kind: str, pooled: bool) -> None:
-        self._kind, self._pooled, self._images = kind, pooled, dict[str, ImageEvaluation]()
-
-    def add(self, name: str, image: ImageEvaluation) -> None:
-        """Take in one image's measures."""
-        self._images[name] = image
-
-    def evaluation(self, failures: dict[str, str], method: str, stored_images: int, finished: bool) -> Evaluation:
-        """Pool the images, in order of name, so that the result does not depend on which was finished first."""
-        images, ratings = dict(sorted(self._images.items())), Ratings()
-        for image in images.values():
-            ratings.add(image.ratings)
-        rows = {(name, row): scores for name, image in images.items() for row, scores in image.means.items()}
-        index = pd.MultiIndex.from_tuples(rows, names=["image", "compared"])
-        scores = pd.DataFrame(list(rows.values()), index, None if rows else mean_score_names(self._kind))
-        experts, classes, lead = self._tables([image.with_others for image in images.values()])
-        reference_experts, reference_classes, _ = self._tables([image.with_reference for image in images.values()])
-        units = {f"{image.unit or 'pixel'}s" for image in images.values()}
-        if len(units) > 1:  # a mean of micrometres and pixels would be neither
-            for table in (experts, classes, reference_experts, reference_classes):
-                table[table.columns.intersection(DISTANCES)] = np.nan
-        return Evaluation(
-            means=scores.groupby("compared", sort=False).mean(),
-            scores=scores,
-            experts=experts,
-            classes=classes,
-            reference_experts=reference_experts,
-            reference_classes=reference_classes,
-            reference_lead=lead,
-            fleiss_kappa=ratings.fleiss_kappa,
-            krippendorff_alpha=ratings.krippendorff_alpha,
-            unit=units.pop() if len(units) == 1 else None,
-            failures=failures,
-            kind=self._kind,
-            method=method,
-            stored_images=stored_images,
-            finished=finished,
-        )
-
-    def _tables(
-        self, images: Sequence[Mapping[str | int, Measures]]
-    ) -> tuple[pd.DataFrame, pd.DataFrame, tuple[float, float, float] | None]:
-        """Return the table of experts, that of their classes, and the reference's lead if it is among the rows."""
-        special = [ALL_EXPERTS, CONSENSUS, REFERENCE]
-        found = {row for image in images for row in image}
-        names = [
-            *sorted(map(str, found - set(special)) if self._pooled else []),
-            *(row for row in special if row in found),
-        ]
-        number = {name: index for index, name in enumerate(names)}
-        rows = [
-            (index, number[row], each)
-            for index, image in enumerate(images)
-            for row, each in image.items()
-            if row in number
-        ]
-        overall = pd.DataFrame(
-            [(index, row, *each.overall) for index, row, each in rows],
-            columns=["image", "expert", *PIXEL_SUMS, *OBJECT_SUMS],
-        ).astype(float)
-        by_class = pd.DataFrame(
-            [(row, value, *sums) for _, row, each in rows for value, sums in each.by_class.items()],
-            columns=["expert", "class", *PIXEL_SUMS, *DISTANCES],
-        ).astype(dict.fromkeys([*PIXEL_SUMS, *DISTANCES], float))
-
-        total = (overall["own"] + overall["other"]).to_numpy()
-        dice = safe_divide(2 * overall["shared"].to_numpy(), total, 1.0)
-        pooled = PooledRatio.of(
-            dice, total, overall["expert"].to_numpy(int), overall["image"].to_numpy(int), len(names)
-        )
-        lead = None
-        if REFERENCE in number and ALL_EXPERTS in number:
-            n_named = number[ALL_EXPERTS]  # one careless expert would make the average easy to beat
-            typical = pooled.middle_expert(n_named) if n_named else number[ALL_EXPERTS]
-            difference, margin = (each[number[REFERENCE]].item() for each in pooled.differences_from(typical))
-            lead = difference, max(difference - margin, -1.0), min(difference + margin, 1.0)
-        experts = _experts_table(overall, pooled, by_class if self._kind == "classes" else None)
-        classes = _classes_table(by_class).rename(index=dict(enumerate(names)), level="expert")
-        if self._kind == "objects":  # they were counted in place of pixels, so their Dice is their F1
-            experts = experts.rename(columns={"dice_low": "object_f1_low", "dice_high": "object_f1_high"})
-            experts = experts[
-                list(dict.fromkeys(["object_f1", "object_f1_low", "object_f1_high", *OBJECT_SCORES, "images"]))
-            ]
-            classes = classes[["dice", "images"]].rename(columns={"dice": "object_f1"})
-        return experts.set_axis(pd.Index(names, name="expert")), classes, lead
-
-
-def _experts_table(overall: pd.DataFrame, dice: PooledRatio, by_class: pd.DataFrame | None) -> pd.DataFrame:
-    """Return a row for each expert's number, from a row for each of their images."""
-    sums, (low, high) = overall.groupby("expert").sum(), dice.interval()
-    table = pd.DataFrame({"dice": dice.value, "dice_low": low, "dice_high": high})
-    table["iou"] = [PixelCounts(*row).iou for row in sums[PIXEL_SUMS].to_numpy()]
-    for name, score in OBJECT_SCORES.items():
-        table[name] = [score(ObjectCounts(*row)) for row in sums[OBJECT_SUMS].to_numpy()]
-    if by_class is not None:
-        table[DISTANCES] = by_class.groupby("expert")[DISTANCES].mean().reindex(table.index)
-    return table.assign(images=np.bincount(dice.expert))
-
-
-def _classes_table(by_class: pd.DataFrame) -> pd.DataFrame:
-    """Return a row for each expert's number and class. Distances are means over the images where both masks have it."""
-    groups = by_class.groupby(["expert", "class"])
-    counts = [PixelCounts(*row) for row in groups[PIXEL_SUMS].sum().to_numpy()]
-    table = groups[DISTANCES].mean().assign(dice=[each.dice for each in counts], iou=[each.iou for each in counts])
-    return table[["dice", "iou", *DISTANCES]].assign(images=groups.size())

@@ -8,6 +8,7 @@ Krippendorff, "Content analysis: an introduction to its methodology", 1980.
 """
 
 import math
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,9 @@ class Ratings:
     """For each class's value, four sums over pixels from which κ and α follow. Those of many images can be added."""
 
     def __init__(self) -> None:
-        self._sums = dict[Any, Floats]()
+        self._sums = dict[
+            Any, "array[float]"
+        ]()  # each image's four, so that their order of arrival changes no rounding
 
     @classmethod
     def of(cls, votes: ClassVotes) -> Ratings:
@@ -45,13 +48,13 @@ class Ratings:
         terms = ratings, confirmed, ratings / n_raters, confirmed / n_raters
         sums = np.column_stack([group_sums(label[is_rated], term, len(classes)) for term in terms])
         counted = cls()
-        counted._sums = {name: row for name, row in zip(classes, sums, strict=True) if row.any()}
+        counted._sums = {name: array("d", row) for name, row in zip(classes, sums, strict=True) if row.any()}
         return counted
 
     def add(self, other: Ratings) -> None:
         """Add another image's ratings to these."""
         for value, sums in other._sums.items():
-            self._sums[value] = self._sums.get(value, 0) + sums
+            self._sums.setdefault(value, array("d")).extend(sums)
 
     @property
     def fleiss_kappa(self) -> float:
@@ -67,7 +70,11 @@ class Ratings:
 
     def _columns(self) -> Floats:
         """Return the four sums as rows, with a column for each class."""
-        return np.array([self._sums[value] for value in sorted(self._sums)]).reshape(-1, 4).T
+        return (
+            np.array([math.fsum(self._sums[value][at::4]) for value in sorted(self._sums) for at in range(4)])
+            .reshape(-1, 4)
+            .T
+        )
 
 
 def _beyond_chance(given: Floats, confirmed: Floats, n_drawn_from: float) -> float:

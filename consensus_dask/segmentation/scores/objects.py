@@ -104,15 +104,15 @@ def objects_table(columns: dict[str, Array], index: pd.Index[int] | pd.MultiInde
     return pd.DataFrame(columns | {name: pd.array(columns[name], "Int64") for name in whole_or_missing}, index)
 
 
-def corpus_objects_table(by_image: Mapping[str, dict[str, Array]]) -> pd.DataFrame:
-    """Return one table of many images' objects. Where 2D and 3D images are mixed, some positions are missing."""
-    no_objects = Objects.from_matrix(np.empty((0, 6), np.int64), 1).as_columns([""], "classes", 1.0)
+def corpus_objects_table(by_image: Mapping[str, dict[str, Array]], n_axes: int) -> pd.DataFrame:
+    """Return one table of many images' objects. An image with under `n_axes` axes lacks some positions."""
+    no_objects = Objects.from_matrix(np.empty((0, 4 + n_axes), np.int64), 1).as_columns([""], "classes", 1.0)
     parts, counts = list(by_image.values()), [len(columns["kept"]) for columns in by_image.values()]
     columns = {
         name: np.concatenate(
             [part.get(name, np.full(n, None)) for part, n in zip(parts, counts, strict=True)] or [empty]
         )
-        for name, empty in max([no_objects, *parts], key=len).items()
+        for name, empty in no_objects.items()
     }
     image = np.array(list(by_image), object).repeat(counts)
     number = np.concatenate([np.arange(n) for n in (0, *counts)])

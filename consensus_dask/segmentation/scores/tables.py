@@ -20,7 +20,7 @@ class CountSums:
 
     def __init__(self, by_image: bool = False) -> None:
         self._levels = ["image"] * by_image
-        self._pairs = defaultdict[Key, list[float]](lambda: [0.0, 0.0, 0.0])  # shared pixels, all pixels, images
+        self._pairs = dict[Key, list[float]]()  # shared pixels, all pixels, images
         self._confusions = defaultdict[Key, float](float)
 
     def add(self, experts: Sequence[Hashable], counts: Counts, image: str = "") -> None:
@@ -32,9 +32,16 @@ class CountSums:
         for expert, true, given, pixels in counts.confusions:
             self.add_confusion((*prefix, experts[expert], true, given), pixels)
 
+    def extend(self, other: CountSums) -> None:
+        """Add the counts of other images."""
+        for key, sums in other._pairs.items():
+            self.add_pair(key, *sums)
+        for key, amount in other._confusions.items():
+            self.add_confusion(key, amount)
+
     def add_pair(self, key: Key, shared: float, total: float, n_images: float) -> None:
         """Add to the counts of two experts. Their names are the `key`, after the image's if counts are by image."""
-        sums = self._pairs[key]
+        sums = self._pairs.setdefault(key, [0.0, 0.0, 0.0])
         sums[0] += shared
         sums[1] += total
         sums[2] += n_images
