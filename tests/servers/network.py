@@ -56,7 +56,8 @@ class Network:
         setup = "sh", "-ec", f"ip address add {self.address[host]}/24 dev {host}; ip link set {host} mtu {MTU} up"
         if not is_own:
             # /mnt is the home folder. The real one may hold the interpreter, so it can't be hidden.
-            script = f"hostname {host}; ip link set lo up; mount -t tmpfs none /mnt; mount -t tmpfs none /tmp; echo; exec cat"
+            folders = "mount -t tmpfs none /mnt; mount -t tmpfs none /tmp"
+            script = f"hostname {host}; ip link set lo up; {folders}; echo; exec cat"
             command = "unshare", "--net", "--mount", "--uts", "sh", "-ec", script
             holder = self._holders[host] = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             holder.stdout.readline()

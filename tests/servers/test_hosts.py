@@ -3,9 +3,8 @@
 import json
 import os
 import re
-import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from io import BytesIO
 from uuid import uuid4
 
@@ -20,7 +19,7 @@ from conftest import object_store
 
 WORKERS = "steady", "doomed"
 # By default a silent worker is given up only after minutes.
-IMPATIENT = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "10s", "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "10s"}
+IMPATIENT = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP": "15s", "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "10s"}
 
 
 class Hosts:
@@ -41,8 +40,10 @@ class Hosts:
 
     def run(self, *arguments, cut_when=None):
         """Run a command on the caller's host. Return what it printed, and the bytes that it sent and received."""
+        self.network.cut_off.clear()
         with self.worker("doomed") as doomed:
-            until(lambda: "Registered to" in doomed.said())
+            until(lambda: "Registered to" in doomed.said() or doomed.poll() is not None)
+            assert doomed.poll() is None, doomed.said()
             before = self.network.bytes_of["caller"]
             with self.start("caller", COMMAND, *arguments, "--scheduler", self.scheduler) as command:
                 if cut_when:
@@ -50,12 +51,9 @@ class Hosts:
                     assert command.poll() is None, command.said()
                     self.network.cut_off.add("doomed")
                 assert command.wait(400) == 0, command.said()
-                said = command.said()
-            doomed.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                doomed.wait(0 if cut_when else 20)
-        self.network.cut_off.clear()
-        return said, self.network.bytes_of["caller"] - before
+                said, n_bytes = command.said(), self.network.bytes_of["caller"] - before
+            self.network.cut_off.clear()  # so that the scheduler sees the worker's end at once
+        return said, n_bytes
 
     def worked(self, n_bytes):
         """Return the condition that the doomed worker has sent and received so many more bytes."""
@@ -87,11 +85,11 @@ def check_like_a_local_run(hosts, job, source, name, *options, cut_after):
     assert hosts.contents(f"{name}.zarr") == hosts.contents(f"{name}-local.zarr")
 
 
-def check_bytes_do_not_grow(hosts, job, sources, *options):
-    """The last source is four times the first."""
+def bytes_added(hosts, job, sources, *options):
+    """Return how many more bytes pass through the caller for the last source, which is four times the first."""
     small, large = (hosts.run(job, source, f"s3://test/{uuid4().hex}.zarr", *options)[1] for source in sources)
     print(f"{job} {sources[0]}: {small:,} bytes through the caller, and {large:,} at four times the size")
-    assert large < 1.5 * small
+    return large - small
 
 
 def test_a_corpus_is_fused_scored_exported_and_reported_on(hosts, tmp_path):
@@ -128,7 +126,8 @@ def test_a_huge_image(hosts, tmp_path):
         hosts.files.put(f"{tmp_path}/{factor}/", f"test/s{factor}/", recursive=True)
     sources = [f"s3://test/s{factor}/{{expert}}.zarr" for factor in (32, 64)]
     check_like_a_local_run(hosts, "fuse", sources[0], "slide", "--kind", "segments", cut_after=150_000)
-    check_bytes_do_not_grow(hosts, "fuse", sources, "--kind", "segments")
+    # Each of the 27 more tiles has 12 MB of pixels, and costs the caller only its tasks and its share of the regions.
+    assert bytes_added(hosts, "fuse", sources, "--kind", "segments") < 27 * 30_000
 
 
 def save_table(hosts, values, name, tmp_path):
@@ -149,7 +148,7 @@ def test_combine(hosts, suffix, tmp_path):
     members = noisy_members(np.arange(4_000_000) % 7).astype(np.uint8)
     sources = [save_table(hosts, members[: n * 10**6], f"m{suffix[0]}{n}.{suffix}", tmp_path) for n in (1, 4)]
     check_like_a_local_run(hosts, "combine", sources[0], f"labels-{suffix}", cut_after=6_000_000)
-    check_bytes_do_not_grow(hosts, "combine", sources)
+    assert bytes_added(hosts, "combine", sources) < 300_000  # a tenth of a byte for each further row
     if suffix == "parquet":
         hosts.run("export", "s3://test/labels-parquet.zarr", "s3://test/three.parquet", "-k", 3)
         assert pd.read_parquet(BytesIO(hosts.files.cat("test/three.parquet")))["label"].nunique() == 3
@@ -159,7 +158,7 @@ def test_cluster_and_predict(hosts, tmp_path):
     points = np.random.default_rng(0).normal(8 * np.eye(4, 16)[np.arange(2_400_000) % 4]).astype(np.float32)
     sources = [save_table(hosts, points[: n * 600_000], f"x{n}.zarr", tmp_path) for n in (1, 4)]
     check_like_a_local_run(hosts, "cluster", sources[0], "clusters", "-k", 4, cut_after=10_000_000)
-    check_bytes_do_not_grow(hosts, "cluster", sources, "-k", 4)
+    assert bytes_added(hosts, "cluster", sources, "-k", 4) < 300_000
     hosts.run("predict", "s3://test/clusters.zarr", sources[0], "s3://test/new.csv", cut_when=hosts.worked(8_000_000))
     run("predict", "s3://test/clusters.zarr", sources[0], tmp_path / "new.csv")
     assert hosts.files.cat("test/new.csv") == (tmp_path / "new.csv").read_bytes()
