@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from ablation import ablation
+from busy import busy
 from crowd import crowd, scores
 from graphs import solver
 from huge import huge
@@ -19,7 +20,7 @@ MASKS, TABLES = (
 )
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for benchmark in (*MASKS, matching, outlines, slide, boxes, *TABLES, functions, commands)
+    for benchmark in (*MASKS, matching, outlines, slide, boxes, *TABLES, functions, commands, busy)
 }
 
 if __name__ == "__main__":

@@ -2,16 +2,12 @@
 
 import os
 import tempfile
-import time
 from pathlib import Path
 
-import psutil
 from common import command, row
-from distributed import Client, LocalCluster
 from PIL import Image
 
 from consensus_dask.demo import generate
-from consensus_dask.execution.batches import MAX_BATCH, in_batches
 
 DISTINCT = 500
 
@@ -51,16 +47,5 @@ def workers(_data):
     with tempfile.TemporaryDirectory() as name:
         pattern = write_corpus(Path(name, "masks"), 16_000, side=192)
         one, two = (command("fuse", pattern, f"{name}/{count}.zarr", "--workers", count).seconds for count in (1, 2))
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster, Client(cluster):
-        tasks, before, started = 3_000, sum(psutil.Process().cpu_times()[:2]), time.perf_counter()
-        sum(1 for _ in in_batches(abs, range(tasks * MAX_BATCH)))
-        busy, passed = sum(psutil.Process().cpu_times()[:2]) - before, time.perf_counter() - started
-    row(
-        "one worker, seconds",
-        "two, seconds",
-        "ratio",
-        "scheduler and client, ms of processor an empty task",
-        "ms in all",
-    )
-    row(one, two, one / two, 1e3 * busy / tasks, 1e3 * passed / tasks)
+    row("one worker, seconds", "two, seconds", "ratio")
+    row(one, two, one / two)

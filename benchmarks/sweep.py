@@ -79,6 +79,7 @@ FUNCTIONS = {
     "combine, strings": (words, ROWS, cd.combine),
     "combine, 30% missing": (partial(labels, missing=0.3), ROWS, cd.combine),
     "combine, fbes": (labels, FEW_ROWS, partial(cd.combine, method="fbes")),
+    "combine, names": (words, ROWS, partial(cd.combine, kind="classes")),
     "pivots": (labels, ROWS, lambda table: cd.pivots(table, table[:, 0])),
     "coassociation": (labels, (200, 5_000, 15_800), lambda table: cd.coassociation(table).sum().compute()),
     "ConsensusClustering": (blobs, (300, 20_000, 200_000), lambda x: cd.ConsensusClustering(10, random_state=0).fit(x)),
@@ -140,7 +141,9 @@ def commands(_data):
                 ("combine", rows, (table, folder / "one.zarr")),
                 ("export, a clustering", rows, (folder / "one.zarr", folder / "one.csv")),
                 ("report, a clustering", rows, (folder / "one.zarr", folder / "one.html")),
+                ("evaluate, a clustering", rows, (folder / "one.zarr",)),
                 ("cluster", points, (features, folder / "two.zarr", "-k", 10)),
+                ("predict", points, (folder / "two.zarr", features, folder / "new.parquet")),
             ]:
                 costs.setdefault(title, []).append((command(title.split(",")[0], *arguments), reading))
     row("", "tiny, seconds", "usual", "ten times that", "reading that", "peak, MB")

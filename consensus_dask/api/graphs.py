@@ -4,7 +4,7 @@ from numpy.typing import ArrayLike
 
 from consensus_dask.execution.maps import on_workers
 from consensus_dask.options.checks import checked_time_limit
-from consensus_dask.solver import Budget, Solution, checked_graph, solve_graph, warm_up
+from consensus_dask.solver import Solution, checked_graph, solve_graph, start_budget
 
 
 def solve(edges: ArrayLike, weights: ArrayLike, *, n: int | None = None, time_limit: float | None = None) -> Solution:
@@ -52,5 +52,4 @@ def solve(edges: ArrayLike, weights: ArrayLike, *, n: int | None = None, time_li
     """
     seconds = checked_time_limit(time_limit)
     graph = checked_graph(edges, weights, n)
-    warm_up()  # before the clock starts
-    return solve_graph(graph, Budget.from_time_limit(seconds), on_workers)
+    return solve_graph(graph, start_budget(seconds), on_workers)

@@ -6,7 +6,7 @@ Start with solve.py, which states the problem and calls the steps in order. docs
 from consensus_dask.solver.budget import Budget
 from consensus_dask.solver.graph import Graph, checked_graph, make_graph
 from consensus_dask.solver.solve import ParallelMap, Solution, serial_map, solve_graph
-from consensus_dask.solver.warm_up import warm_up
+from consensus_dask.solver.warm_up import start_budget
 
 __all__ = [
     "Budget",
@@ -17,5 +17,5 @@ __all__ = [
     "make_graph",
     "serial_map",
     "solve_graph",
-    "warm_up",
+    "start_budget",
 ]

@@ -14,8 +14,15 @@ from consensus_dask.solver.reduce import group_inseparable_nodes, reduce_graph
 from consensus_dask.solver.search import local_search
 
 
+def start_budget(time_limit: float | None) -> Budget:
+    """Return the budget for a time limit, whose clock starts now. Without one, only needed kernels are compiled."""
+    if time_limit is not None:
+        _warm_up()
+    return Budget.from_time_limit(time_limit)
+
+
 @cache
-def warm_up() -> None:
+def _warm_up() -> None:
     """Compile the solver's numba functions, or load them from disk, so that this does not use up a time limit.
 
     It calls each of them on a graph of three nodes, once in each process.

@@ -31,7 +31,7 @@ from consensus_dask.ensemble.table.groups import Groups
 from consensus_dask.ensemble.table.rows import Rows
 from consensus_dask.model import em
 from consensus_dask.options import CombineOptions
-from consensus_dask.solver import Budget, ParallelMap, Solution, solve_graph, warm_up
+from consensus_dask.solver import Budget, ParallelMap, Solution, solve_graph, start_budget
 
 # These constants bound time and memory, and each follows from what a step costs.
 # The local search holds all atoms in one process.
@@ -60,8 +60,7 @@ def cluster(rows: Rows, options: CombineOptions) -> Partition:
 
     def cluster_atoms(row_groups: Array, sizes: Floats) -> Partition:
         """Run EM on the table's distinct rows, which stand for `sizes` items each, and return their partition."""
-        budget = Budget.from_time_limit(options.time_limit)
-        warm_up()
+        budget = start_budget(options.time_limit)
         pairs = AllPairs(row_groups, sizes, rows.groups, budget, rows.parallel_map)
         start = None
         if len(sizes) > MAX_COLD_START_ATOMS:

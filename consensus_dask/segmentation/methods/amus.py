@@ -12,14 +12,13 @@ against their code.
 
 from consensus_dask.model import em
 from consensus_dask.segmentation.methods import SegmentProblem, SegmentResult
-from consensus_dask.solver import Budget, warm_up
+from consensus_dask.solver import start_budget
 
 
 def fuse(problem: SegmentProblem) -> SegmentResult:
     """Return the partition of the ultrapixels that EM finds with one error rate for each expert."""
     ultrapixels = problem.ultrapixels
-    warm_up()  # before the budget starts, so that compiling does not count against a time limit
-    budget = Budget.from_time_limit(problem.options.time_limit)
+    budget = start_budget(problem.options.time_limit)
     pairs = em.NeighbourPairs(ultrapixels.votes, 1.0, budget, problem.parallel_map)
     fit = em.fit(pairs, prior=None, amus=True)
     return SegmentResult(fit.labels[ultrapixels.of_cell], fit.labels, fit.gap, fit.converged)

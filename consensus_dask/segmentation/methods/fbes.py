@@ -11,7 +11,7 @@ The loop itself is in `model/em.py`.
 
 from consensus_dask.model import em
 from consensus_dask.segmentation.methods import SegmentProblem, SegmentResult
-from consensus_dask.solver import Budget, warm_up
+from consensus_dask.solver import start_budget
 
 
 def fuse(problem: SegmentProblem) -> SegmentResult:
@@ -22,9 +22,6 @@ def fuse(problem: SegmentProblem) -> SegmentResult:
         is_background = problem.atoms.foreground_margin(ultrapixels.groups) < 0
         first, second = ultrapixels.votes.ends.T
         weights = weights * (is_background[first] == is_background[second])
-    warm_up()  # before the budget starts, so that compiling does not count against a time limit
-    pairs = em.NeighbourPairs(
-        ultrapixels.votes, weights, Budget.from_time_limit(options.time_limit), problem.parallel_map
-    )
+    pairs = em.NeighbourPairs(ultrapixels.votes, weights, start_budget(options.time_limit), problem.parallel_map)
     fit = em.fit(pairs, prior=options.prior)
     return SegmentResult(fit.labels[ultrapixels.of_cell], fit.labels, fit.gap, fit.converged)
