@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
-from uuid import uuid4
 
 import msgspec
 import numpy as np
@@ -28,6 +27,7 @@ from consensus_dask.features.labelling import EnsembleEstimator
 from consensus_dask.io import files
 from consensus_dask.io.exports.anndata import add_to_obs
 from consensus_dask.io.protection import ProtectedPaths
+from consensus_dask.io.stamps import digest
 from consensus_dask.io.tables import Matrix, TableSource, read_matrix
 from consensus_dask.io.urls import absolute
 from consensus_dask.options import CombineOptions, WorkerOptions
@@ -81,8 +81,9 @@ def cut_for_export(
     if checked_count("k", k) == len(consensus.clusters) or consensus.recut is None:
         yield consensus.cut(k)
         return
-    source, folder = store.header().source, f"{dest.rpartition('/')[0]}/.{uuid4().hex}.cut"
+    source, folder = store.header().source, f"{dest.rpartition('/')[0]}/.{digest(dest)}.cut"
     try:
+        files.remove(folder)  # which an export that was killed may have left
         files.write(marker := f"{folder}/.seen", b"")
         on_disk = InFolder(store, folder, partial(check_task, own_build(), [source], None))
         yield replace(_recut(store, estimator_for, k, on_disk, worker_options, marker), item_ids=consensus.item_ids)

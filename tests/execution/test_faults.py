@@ -175,12 +175,13 @@ def test_a_long_run_that_is_killed_does_not_look_finished(tmp_path, out, start, 
     else:
         mask = zarr.create_array(tmp_path / "in/a.zarr", shape=(6_000, 6_000), chunks=(1_000, 1_000), dtype="u1")
         mask[100:5_000, 300:5_500] = 1
-        arguments, late = ("fuse", tmp_path / "in/{expert}.zarr", "--kind", "classes"), "images/in/0/c"
+        arguments, late = ("fuse", tmp_path / "in/{expert}.zarr", "--kind", "classes"), "0/c"
     command = start(COMMAND, *arguments, out, "--workers", 2)
-    until((out / late).exists)
+    until(lambda: list(out.glob(f".staged/*/{late}")))
     os.killpg(command.pid, signal.SIGKILL)
     command.wait()
-    assert not zarr.open_group(out).attrs["consensus_dask"]["finished"] and not (out / "images/in/zarr.json").exists()
+    assert not (out / "zarr.json").exists() or not zarr.open_group(out).attrs["consensus_dask"]["finished"]
+    assert not (out / "images/in/zarr.json").exists()
     assert invoke("export", out, tmp_path / "dest").exit_code == 1
     for store in (out, tmp_path / "clean.zarr"):
         assert invoke(*arguments, store, "--workers", 1).exit_code == 0

@@ -41,7 +41,9 @@ def stream(monkeypatch):
     monkeypatch.setattr(rows, "MAX_SPOOLED_PARTS", 5)
     monkeypatch.setattr(tables, "MIN_SURVEYED_BYTES", 1)
     monkeypatch.setattr(delimited_pieces, "PIECE_BYTES", 7001)
-    monkeypatch.setattr(parquet, "MAX_ROWS_INSPECTED", 200)
+    monkeypatch.setattr(delimited_pieces, "MIN_HEAD_ROWS", 100)
+    for module in (parquet, delimited_pieces):
+        monkeypatch.setattr(module, "MAX_ROWS_INSPECTED", 200)
 
 
 def in_folder(frame, path, partitioned=False):
@@ -70,6 +72,9 @@ LABELS = {
     "names.csv": lambda path: NAMES.assign(id=IDS).to_csv(path, index=False),
     "typed.csv": as_typed,
     "index.parquet": lambda path: WITH_GAPS.set_axis(IDS).rename_axis("cell").to_parquet(path, row_group_size=1000),
+    "filtered.parquet": lambda path: MEMBERS.set_axis(np.delete(np.arange(N + 1), 2500)).to_parquet(path),
+    "counted.parquet": lambda path: MEMBERS.to_parquet(path, index=True, row_group_size=1000),
+    "range.parquet": lambda path: MEMBERS.rename_axis("cell").to_parquet(path),
     "levels.parquet": lambda path: MEMBERS.set_index([TRUTH, pd.Index(IDS)]).to_parquet(path),
     "numbers.parquet": lambda path: NAMES.astype("category").assign(id=np.arange(N) * 3).to_parquet(path),
     "folder.parquet": lambda path: in_folder(MEMBERS.assign(id=IDS), path),
@@ -156,7 +161,7 @@ def test_line_ends_within_cells_and_a_column_that_begins_late_are_read_rightly(t
         )
 
 
-def test_files_whose_types_differ_are_one_table_and_a_missing_number_is_no_id(tmp_path, monkeypatch):
+def test_files_whose_types_differ_are_one_table_and_an_id_may_be_missing(tmp_path, monkeypatch):
     stream(monkeypatch)
     (source := tmp_path / "in.parquet").mkdir()
     frame = MEMBERS.assign(id=np.arange(N) * 3)
@@ -165,7 +170,26 @@ def test_files_whose_types_differ_are_one_table_and_a_missing_number_is_no_id(tm
     invoke("combine", source, tmp_path / "out.zarr")
     pd.testing.assert_frame_equal(cd.open_results(tmp_path / "out.zarr").items, cd.combine(frame).items)
     pyarrow.parquet.write_table(pa.table({name: [None if name == "id" else 1] for name in frame}), source / "2.parquet")
-    assert "row 3,001 has no id" in invoke("combine", source, tmp_path / "out.zarr", "--overwrite").output
+    invoke("combine", source, tmp_path / "out.zarr", "--overwrite")
+    assert cd.open_results(tmp_path / "out.zarr").ids[-2:].tolist() == ["8997", "None"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_what_the_first_rows_cannot_show_is_read_from_all(suffix, tmp_path, monkeypatch):
+    stream(monkeypatch)
+    monkeypatch.setattr("consensus_dask.ensemble.table.conventions.MAX_ROWS_INSPECTED", 200)
+    answers = MEMBERS.assign(cell=IDS).melt("cell", var_name="method", value_name="cluster")
+    flagged = POINTS.assign(flag=pd.Series("bad", [2500], "str"))
+    for name, frame in (("answers", answers), ("flagged", flagged)):
+        getattr(frame, f"to_{suffix}")(tmp_path / f"{name}.{suffix}", index=False)
+    assert "6 members' labels of 3,000" in invoke("combine", tmp_path / f"answers.{suffix}", tmp_path / "a.zarr").output
+    said = invoke("cluster", tmp_path / f"flagged.{suffix}", tmp_path / "b.zarr", "-k", 4, "--members", 3)
+    assert said.exit_code == 0 and "Neither: 'flag'" in said.output
+
+
+def test_a_gap_far_down_in_a_frames_index_makes_it_the_ids():
+    frame = pd.DataFrame(noisy_members(np.arange(110_000) % 3, 3))
+    assert cd.combine(frame).ids is None and cd.combine(frame.drop(105_000)).ids[-1] == 109_999
 
 
 @pytest.mark.parametrize(("job", "method"), [("combine", "profile"), ("combine", "fbes"), ("cluster", "consensus")])

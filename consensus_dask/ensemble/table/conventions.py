@@ -71,6 +71,17 @@ def looks_like(cell: str, others: Sequence[str]) -> bool:
     return cell in others or len({re.sub(r"\d+", "0", each) for each in (cell, *others)}) == 1
 
 
+def _by_heading(frame: pd.DataFrame) -> list[list[int]]:
+    """Return the positions of the columns that are headed like items, like experts, and like labels."""
+    return [[at for at, name in enumerate(frame) if each.fullmatch(str(name))] for each in (ITEM, EXPERT, LABEL)]
+
+
+def is_headed_like_answers(frame: pd.DataFrame) -> bool:
+    """Tell whether a table may have a row for each answer by its headings, so that only all of its rows can tell."""
+    item, expert, label = _by_heading(frame)
+    return bool(item) and len(expert) == len(label) == 1
+
+
 def find_long_columns(frame: pd.DataFrame) -> list[int] | None:
     """Return the positions of item, expert and label if a table has a row for each answer, or else None."""
 
@@ -79,9 +90,9 @@ def find_long_columns(frame: pd.DataFrame) -> list[int] | None:
         return bool(pairs.duplicated().mean() < 0.1 and pairs.nunique().max() <= 0.9 * len(frame))
 
     names = list(map(str, frame.columns))
-    item, expert, label = (
-        [at for at, name in enumerate(names) if each.fullmatch(name)] for each in (ITEM, EXPERT, LABEL)
-    )
+    item, expert, label = _by_heading(frame)
+    if not is_headed_like_answers(frame):  # If it is sorted by expert, no item may repeat in its first rows.
+        frame = frame.iloc[:MAX_ROWS_INSPECTED]
     item = [at for at in item if frame.iloc[:, at].duplicated().any()][:1]
     if len(item) == len(expert) == len(label) == 1 and (len(names) == 3 or are_answers(*item, *expert)):
         return item + expert + label
@@ -164,6 +175,7 @@ def choose_ids(
     numbers = as_floats(ids[:MAX_ROWS_INSPECTED].to_flat_index()) if ids.name is None else np.array([np.nan])
     if named and chosen is None and not np.isnan(numbers).any():
         return named[0], as_index(named[0])
+    numbers = ids.to_numpy() if len(numbers) == MAX_ROWS_INSPECTED and ids.dtype == np.int64 else numbers
     if not best and (numbers[:1] <= 1).all() and ((np.diff(numbers) == 1) | (numbers[1:] == 0)).all():
         return None, None  # each Dask partition may count from 0 again
     return best[0] if best else None, ids

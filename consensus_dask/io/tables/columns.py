@@ -69,7 +69,7 @@ def answer_columns(source: TableSource, frame: pd.DataFrame, delimiter: str | No
         return matching_columns(frame, [source.long])
     if source.features or source.key or source.id_column or source.is_one_member:
         return None
-    named = conventions.find_long_columns(_without_blank_rows(frame, delimiter).iloc[: conventions.MAX_ROWS_INSPECTED])
+    named = conventions.find_long_columns(_without_blank_rows(frame, delimiter))
     return named if named and set(named).isdisjoint(matching_columns(frame, source.exclude)) else None
 
 
@@ -93,6 +93,21 @@ def find_roles(
         names = frame.columns.astype(str)
         used = [at for at in used if not (conventions.REMARKS.fullmatch(names[at]) or names[at] in partitions)] or used
     return frame, Roles(used, *conventions.choose_ids(frame, id_columns, *given), bool(id_columns))
+
+
+def roles_from_head(
+    source: TableSource, head: pd.DataFrame, delimiter: str | None, partitions: Collection[str] = ()
+) -> Roles | None:
+    """Return the roles of a long table's columns from its first rows, or None if only all of its rows can show them."""
+    is_open = not (source.features or source.key or source.id_column)
+    if answer_columns(source, head, delimiter) is not None or (is_open and conventions.is_headed_like_answers(head)):
+        return None
+    head, roles = find_roles(source, head, delimiter, partitions)
+    if not source.features:
+        return roles
+    numbers, is_kept = numeric_columns(head.iloc[:, roles.used].reset_index(drop=True), delimiter, not source.key)
+    may_be_words = np.isnan(numbers).all(axis=0).any()  # which a column that is empty so far has yet to show
+    return None if may_be_words else roles._replace(used=np.compress(is_kept, roles.used).tolist())
 
 
 def numeric_columns(

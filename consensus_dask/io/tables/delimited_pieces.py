@@ -1,6 +1,6 @@
 """A long CSV file as pieces that end where lines do.
 
-The first piece decides the columns' roles. A survey of all pieces then counts their rows and their labels, so that each
+The first rows decide the columns' roles. A survey of all pieces then counts their rows and their labels, so that each
 cell gets the value that it would have if the file were read whole. Where it can't be sure of that, the file is.
 """
 
@@ -18,19 +18,20 @@ from fsspec.utils import read_block
 
 from consensus_dask.core.grouping import group_first_index, group_sums
 from consensus_dask.core.types import Array, Floats, Ints
-from consensus_dask.ensemble.table.conventions import SUMMARY
+from consensus_dask.ensemble.table.conventions import MAX_ROWS_INSPECTED, SUMMARY
 from consensus_dask.ensemble.table.groups import Factorized
 from consensus_dask.ensemble.table.parts import Workspace, joined
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
 from consensus_dask.io.tables import Matrix, TableSource
 from consensus_dask.io.tables.cells import labels_of_texts, shows_decimal_commas
-from consensus_dask.io.tables.columns import answer_columns, find_roles, numeric_columns
+from consensus_dask.io.tables.columns import numeric_columns, roles_from_head
 from consensus_dask.io.tables.delimited import Dialect, has_text, text_frame
 from consensus_dask.io.tables.pieces import ColumnsOnDisk, IdsOnDisk
 
 PIECE_BYTES = 2**22  # Shorter pieces make more tasks, and longer ones more rows that two parts both parse.
-MIN_HEAD_ROWS = 100  # in the first piece. A file with longer lines has too few rows there to judge its columns by.
+# The first rows, by which the columns are judged, take up to so many bytes. With fewer rows in them, all are read.
+MAX_HEAD_BYTES, MIN_HEAD_ROWS = 2**26, 1_000
 
 
 class Lines(NamedTuple):
@@ -97,17 +98,16 @@ class Survey(NamedTuple):
 def read(source: TableSource, n_bytes: int, workspace: Workspace) -> Matrix | None:
     """Return a CSV file's labels or features as columns on disk, or None if it must be read whole."""
     url, dialect = source.source, Dialect.of(source.source, source.header)
+    content, n_head = b"", dialect.n_skipped + MAX_ROWS_INSPECTED
     with files.opened_for_ranges(url) as stream:
-        content = stream.read(PIECE_BYTES).rpartition(b"\n")[0]
-    if content.count(b"\n") < dialect.n_skipped + MIN_HEAD_ROWS or content.count(b'"') % 2:
+        while content.count(b"\n") <= n_head and len(content) < min(MAX_HEAD_BYTES, n_bytes):
+            content += stream.read(PIECE_BYTES)
+    content = content.rpartition(b"\n")[0]
+    if content[:PIECE_BYTES].count(b"\n") <= dialect.n_skipped or content.count(b'"') % 2:
         return None
     head, kept = dialect.as_frame(dialect.parse(BytesIO(content)))
-    if answer_columns(source, head, dialect.delimiter) is not None:
+    if len(head) < MIN_HEAD_ROWS or (roles := roles_from_head(source, head, dialect.delimiter)) is None:
         return None
-    head, roles = find_roles(source, head, dialect.delimiter)
-    if source.features:
-        is_kept = numeric_columns(head.iloc[:, roles.used], dialect.delimiter, may_drop=not source.key)[1]
-        roles = roles._replace(used=np.compress(is_kept, roles.used).tolist())
     fields, names = [str(kept[at]) for at in roles.used], list(head.columns[roles.used])
     id_field = None if roles.id_at is None else str(kept[roles.id_at])
     offsets = range(0, n_bytes, PIECE_BYTES)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -12,19 +13,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from consensus_dask.core.types import Floats
+from consensus_dask.core.types import Array, Floats
 from consensus_dask.ensemble.table.conventions import MAX_ROWS_INSPECTED
-from consensus_dask.ensemble.table.parts import MIN_BLOCK_ROWS, Division
+from consensus_dask.ensemble.table.parts import MIN_BLOCK_ROWS, Division, ItemIds
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
 from consensus_dask.io.tables import Matrix, TableSource
-from consensus_dask.io.tables.columns import answer_columns, find_roles, matrix_from_frame, numeric_columns
+from consensus_dask.io.tables.columns import matrix_from_frame, numeric_columns, roles_from_head
 from consensus_dask.io.tables.pieces import ColumnsOnDisk, IdsOnDisk
 from consensus_dask.io.urls import is_remote
 
 PART, HIDDEN = re.compile(r"(?i)\.(parquet|parq|pq)$|(^|/)[^./]*\d$"), re.compile(r"(^|/)[._][^=/]*(/|$)")
 PARTITION = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
-HEAD_CELLS = 2**22  # of a long table, which decide its columns' roles
+HEAD_CELLS = 2**25  # of a long table, which decide its columns' roles
 READ_BYTES = 2**20  # of a column at a time
 ONE_EACH = "For a file for each clustering, give a pattern such as '{expert}.parquet'."
 
@@ -72,6 +73,16 @@ class File(NamedTuple):
     key: str
     schema: pa.Schema
 
+    def spans(self, field: str) -> Iterator[tuple[int | None, int | None, int]]:
+        """Yield each row group's least and greatest number in a column, and its rows. With any gap, those are None."""
+        with files.opened_for_ranges(self.url) as stream:
+            footer = pyarrow.parquet.read_metadata(stream)
+        at = [footer.schema.column(at).path for at in range(footer.num_columns)].index(field)
+        for group in filter(attrgetter("num_rows"), map(footer.row_group, range(footer.num_row_groups))):
+            known = group.column(at).statistics
+            is_whole = known is not None and known.has_min_max and known.null_count == 0
+            yield *((known.min, known.max) if is_whole else (None, None)), group.num_rows
+
     def read(self, fields: Sequence[str], rows: slice) -> Iterator[pa.Table]:
         schema = pa.schema(map(self.schema.field, fields))
         with files.opened_for_ranges(self.url) as stream:
@@ -96,29 +107,37 @@ def read_in_pieces(source: TableSource) -> Matrix | None:
         return None
     schema, starts = pa.unify_schemas(schemas, promote_options="permissive"), np.cumsum([0, *lengths])
     index = (schema.pandas_metadata or {}).get("index_columns", [])
-    has_own_range = len(keys) == 1 and any(
-        isinstance(each, dict) and (each["start"], each["step"]) != (0, 1) for each in index
-    )
     n_head = min(MAX_ROWS_INSPECTED, max(HEAD_CELLS // len(schema), MIN_BLOCK_ROWS))
-    if starts[-1] <= 2 * n_head or has_own_range:
+    if starts[-1] <= 2 * n_head:
         return None
     pieces = [File(url + key, key, schema.remove_metadata()) for key in keys]
     table = ColumnsOnDisk(pieces, starts, schema.names, schema.names, lambda cells, _: cells)
     head = table[:n_head].replace_schema_metadata(schema.metadata).to_pandas(integer_object_nulls=True)
-    if answer_columns(source, head, None) is not None:
-        return None
-    _, roles = find_roles(source, head, None, [name for name, _ in PARTITION.findall(keys[0])])
-    if source.features:
-        is_kept = numeric_columns(head.iloc[:, roles.used].reset_index(drop=True), None, may_drop=not source.key)[1]
-        roles = roles._replace(used=np.compress(is_kept, roles.used).tolist())
-    if len(roles.used) < 2:  # only all of the ids show whether the files are members
+    ids: ItemIds | None = None
+    if len(keys) == 1 and index and isinstance(about := index[0], dict):  # a range, which is in no column
+        ids = pd.RangeIndex(about["start"], about["stop"], about["step"], name=about["name"])
+        head.index = ids[:n_head]
+    roles = roles_from_head(source, head, None, [name for name, _ in PARTITION.findall(keys[0])])
+    if roles is None or len(roles.used) < 2:  # With one member, only all of the ids show whether each file is another.
         return None
     own_fields, names = [name for name in schema.names if name not in index], list(head.columns[roles.used])
     convert = _as_features if source.features else _as_labels
     values = replace(table, fields=[own_fields[at] for at in roles.used], columns=names, convert=convert)
-    id_fields = index if roles.id_at is None else [own_fields[roles.id_at]]
-    ids = None if roles.ids is None else IdsOnDisk.of(values, id_fields, roles.ids.name)
-    return Matrix(values, ids, roles.describe(source, head.columns))
+    id_fields = [each for each in index if isinstance(each, str)] if roles.id_at is None else [own_fields[roles.id_at]]
+    if id_fields and pa.types.is_integer(schema.field(id_fields[0]).type):
+        spans = pd.DataFrame([span for piece in pieces for span in piece.spans(id_fields[0])], dtype=object)
+        if spans.isna().any(axis=None):  # Some ids may be missing, and then all must be stored as text.
+            return None
+        if roles.ids is None and not _count_rows(*spans.to_numpy().T):
+            roles = roles._replace(ids=head.index)
+    if id_fields and roles.ids is not None:
+        ids = IdsOnDisk.of(values, id_fields, roles.ids.name)
+    return Matrix(values, None if roles.ids is None else ids, roles.describe(source, head.columns))
+
+
+def _count_rows(lowest: Array, highest: Array, n_rows: Array) -> bool:
+    """Tell whether numbers with these spans in their row groups merely count the rows, perhaps from 0 in each file."""
+    return bool((highest - lowest + 1 == n_rows).all() and ((lowest[1:] == highest[:-1] + 1) | (lowest[1:] == 0)).all())
 
 
 def _read_footer(url: str, key: str) -> tuple[pa.Schema, int]:

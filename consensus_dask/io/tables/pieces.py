@@ -93,9 +93,7 @@ class IdsOnDisk:
         return self[:].take(indices)
 
 
-def _as_index(table: pa.Table, start: int) -> pd.Index[Any]:
+def _as_index(table: pa.Table, _: int) -> pd.Index[Any]:
     """Return some columns of ids as an index."""
-    if pa.types.is_integer(table[0].type) and table[0].null_count:  # other rows' ids are stored as numbers
-        raise InputError(f"row {start + table[0].is_null().to_numpy().argmax() + 1:,} has no id")
     levels = [column.to_pandas() for column in table.columns]
     return pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else pd.Index(levels[0])
