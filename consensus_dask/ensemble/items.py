@@ -90,6 +90,7 @@ def _score_rows(
     Votes `joining` an item to others are counted against those `cast` on the same pairs, without its votes for itself.
     """
     (n_rows, n_members), k, all_labels = row_groups.shape, len(sizes) - 1, 0.0
+    cast_on = np.empty(k + 1, np.float64)
     for member in range(n_members):
         all_labels += n_seen_in_all[member]
     for row in range(n_rows):
@@ -105,14 +106,18 @@ def _score_rows(
                 cast_on_rest -= n_seen_in_all[member] - n_seen[own, member]
 
         votes[own] = joining_rest = best = 0.0
+        for index in range(n_met):
+            joining_rest += votes[met[index]]
+        votes[k] = 0.0
+        for index in range(n_met if n_unseen else 0):  # Those who did not see the row cast no votes.
+            other, lost = met[index], 0.0
+            for member in range(n_members):
+                lost += n_seen[other, member] * (row_groups[row, member] < n_members)
+            cast_on[other] = max(n_labels[other] - lost, 1.0)
         for index in range(n_met):  # This turns each other cluster's votes into its share.
             other = met[index]
-            cast_on_other = n_labels[other]
-            for member in range(n_members if n_unseen else 0):
-                cast_on_other -= n_seen[other, member] * (row_groups[row, member] < n_members)
-            joining_rest += votes[other]
-            votes[other] = votes[other] / max(cast_on_other, 1.0) if other < k else 0.0
-            best = max(best, votes[other])
+            votes[other] = share = votes[other] / (cast_on[other] if n_unseen else n_labels[other])
+            best = share if share > best else best
         second = k
         for index in range(n_met):
             second = min(second, int(met[index]) if votes[met[index]] == best else k)

@@ -105,11 +105,17 @@ def _submitted[Result](
     sent: list[Any] = [client.submit(partial(_identity, function), pure=False) for _ in range(copies)]
     sent = sent or [function]
     name = getattr(function, "func", function).__name__.strip("_")
+    # Left alone, Dask would often move an input to a worker with a slightly shorter queue.
+    futures = [each for each in inputs if isinstance(each, sys.modules["distributed"].Future)]
+    holders = client.who_has(futures) if futures else {}
     for rank, (first, *rest) in enumerate(zip(inputs, *more, strict=True)):
         is_future = isinstance(first, sys.modules["distributed"].Future)
+        where = (
+            {"workers": holders[first.key], "allow_other_workers": True} if is_future and holders.get(first.key) else {}
+        )
         seen_by_dask, opaque = ([first], rest) if is_future else ([], [first, *rest])
         arguments = sent[rank % len(sent)], *seen_by_dask
-        yield client.submit(partial(_call, opaque), *arguments, priority=-rank, key=f"{name}-{uuid4().hex}")
+        yield client.submit(partial(_call, opaque), *arguments, priority=-rank, key=f"{name}-{uuid4().hex}", **where)
 
 
 def _identity[Item](value: Item) -> Item:
