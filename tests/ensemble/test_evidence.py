@@ -125,3 +125,13 @@ def test_four_tools_bins_of_a_metagenome_stay_apart(data, tmp_path):
 def test_noisy_members_are_not_taken_for_tiles_and_keep_their_rare_clusters(noise):
     truth = np.repeat(range(6), [3_000] * 3 + [30] * 3)
     assert adjusted_rand_score(truth[9_000:], combine(noisy_members(truth, 15, noise)).labels[9_000:]) > 0.9
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.3])
+def test_many_clusters_are_scored_as_by_the_full_matrix(noise):
+    members = noisy_members(np.arange(600) % 60, 8, noise)
+    result = cd.combine(members, 60)
+    together, inside = (members[:, None] == members).mean(axis=2), np.eye(60)[result.labels]
+    means = (together @ inside - inside) / np.maximum(inside.sum(axis=0) - inside, 1)
+    assert np.allclose(result.confidence, means[inside > 0], atol=1e-6)
+    assert np.allclose(result.confidence - result.margin, (means * (1 - inside)).max(axis=1), atol=1e-6)

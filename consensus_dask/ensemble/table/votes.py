@@ -49,7 +49,7 @@ def sum_votes(table: VoteTable, row_groups: Array, row: int, votes: Floats, met:
 
     The caller must set those votes back to 0. Indices are unsigned, to skip the test for a negative one.
     """
-    one, at, n_met, has_met_all = np.uint64(1), np.uint64(0), 0, False
+    one, at, n_met, n_entries = np.uint64(1), np.uint64(0), 0, np.int64(0)
     while at < table.width:  # Four sums at a time stay in the processor's registers.
         first = second = third = fourth = 0.0
         for member in range(row_groups.shape[1]):
@@ -60,20 +60,27 @@ def sum_votes(table: VoteTable, row_groups: Array, row: int, votes: Floats, met:
             fourth += table.dense[cell + np.uint64(3)]
         votes[at], votes[at + one], votes[at + one + one], votes[at + np.uint64(3)] = first, second, third, fourth
         at += np.uint64(4)
-    for member in range(0 if table.width else row_groups.shape[1]):
+    n_sparse = 0 if table.width else row_groups.shape[1]
+    for member in range(n_sparse):
+        group = np.uint32(row_groups[row, member])
+        n_entries += np.int64(table.first_entry[group + one]) - np.int64(table.first_entry[group])
+    has_met_all = n_entries >= np.int64(
+        table.n_clusters
+    )  # Then looking at all costs less than noting which have votes.
+    for member in range(n_sparse):
         group = np.uint32(row_groups[row, member])
         start, stop = table.first_entry[group], table.first_entry[group + one]
-        if (
-            stop - start == table.n_clusters
-        ):  # A noisy group meets every cluster, and this loop is several times faster.
-            has_met_all = True
+        if stop - start == table.n_clusters:  # A noisy group meets every cluster, and this loop is the fastest.
             for cluster in range(table.n_clusters):
                 votes[cluster] += table.entry_value[start + cluster]
+        elif has_met_all:
+            for entry in range(start, stop):
+                votes[table.entry_cluster[entry]] += table.entry_value[entry]
         else:
             for entry in range(start, stop):
-                met[n_met] = table.entry_cluster[entry]
-                n_met += votes[table.entry_cluster[entry]] == 0
-                votes[table.entry_cluster[entry]] += table.entry_value[entry]
+                other = met[n_met] = table.entry_cluster[entry]
+                n_met += votes[other] == 0
+                votes[other] += table.entry_value[entry]
     for cluster in range(table.n_clusters * np.uint64(has_met_all)):
         met[cluster] = cluster
     return int(table.n_clusters) if has_met_all or table.width else n_met
