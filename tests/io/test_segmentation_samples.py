@@ -146,7 +146,8 @@ def test_an_oblique_dicom_seg_comes_back_with_its_colours(tmp_path):
     voxels = np.random.default_rng(0).integers(4, size=(5, 4, 3))
     affine = np.array([[0.3, -0.6, 0, 10], [0.4, 0.45, 0, -20], [0, 0, 2, 30], [0, 0, 0, 1]])
     original = pydicom.dcmread(path := dicom_seg(voxels, affine)(tmp_path))
-    colours = [[34886, 53484, 50171], [57498, 10747, 54274], [21169, 53249, 5175]]  # red, green and blue in CIELab
+    # Muted red, green and blue in CIELab. Pure ones lie at the edge of sRGB, which depends on the white point.
+    colours = [[32768, 43176, 39321], [42598, 25186, 40606], [29491, 35466, 22616]]
     for segment, colour in zip(original.SegmentSequence, colours, strict=True):
         segment.update(item(RecommendedDisplayCIELabValue=colour))
     original.save_as(path)
