@@ -47,10 +47,8 @@ class Checkpoints:
         progress = Progress(self._store, f"{self.folder}/.passes/{self._history}", self.folder)
         noted = [int(name) for name in files.children(progress.notes) if name.isdecimal()]
         results = dict(zip(noted, side_by_side(partial(Progress.recall, progress), noted), strict=True))
-        left, note = (
-            [at for at in range(len(tasks)) if not results.get(at)],
-            partial(_note, progress, self._check, are_writing),
-        )
+        left = [at for at in range(len(tasks)) if not results.get(at)]
+        note = partial(_note, progress, self._check, are_writing)
         results |= zip(left, compute(*(delayed(note)(at, tasks[at]) for at in left)), strict=True)
         return [result for at in range(len(tasks)) if (result := results[at])]
 

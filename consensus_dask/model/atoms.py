@@ -99,16 +99,17 @@ class Atoms(NamedTuple):
 
 def sum_over_votes(groups: Array, by_group: Array) -> Floats:
     """Return each row's sum of a value of its `groups` (n_rows, n_experts), to which NO_VOTE adds nothing."""
-    return _sum_over_votes(np.ascontiguousarray(groups), np.append(by_group, 0.0))
+    return _sum_over_votes(np.ascontiguousarray(groups), np.append(0.0, by_group))
 
 
 @kernel
-def _sum_over_votes(groups: Array, by_group: Floats) -> Floats:
+def _sum_over_votes(groups: Array, values: Floats) -> Floats:
+    """`values` begins with that of NO_VOTE, so that the index is unsigned and needs no test for being negative."""
     sums = np.empty(len(groups), np.float64)
     for row in range(len(groups)):
         total = 0.0
         for column in range(groups.shape[1]):
-            total += by_group[groups[row, column]]
+            total += values[np.uint32(groups[row, column] - NO_VOTE)]
         sums[row] = total
     return sums
 

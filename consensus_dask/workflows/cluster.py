@@ -67,8 +67,6 @@ def by_item(matrix: Matrix, features_in: str) -> Matrix:
         if isinstance(values, pd.DataFrame)
         else (values if is_sparse(values) else values[:]).T
     )
-    ids, names = (
-        None if headings is None else pd.Index(headings),
-        None if matrix.ids is None else matrix.ids[:].tolist(),
-    )
+    ids = None if headings is None else pd.Index(headings)
+    names = None if matrix.ids is None else matrix.ids[:].tolist()
     return Matrix(turned, ids, feature_names=names)

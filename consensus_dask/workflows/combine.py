@@ -45,9 +45,8 @@ def plan_combining(options: CombineOptions, matrix_store: Store | None, matrix: 
 
     def compute(workspace: Workspace) -> tuple[Consensus, LazyOrArray | None]:
         rows = load_rows(table, options.noise, workspace)
-        return replace(combine_rows(rows, options), item_ids=table.ids), lazy_coassociation(
-            rows
-        ) if matrix_store else None
+        consensus = replace(combine_rows(rows, options), item_ids=table.ids)
+        return consensus, lazy_coassociation(rows) if matrix_store else None
 
     return Plan(f"Combining {n_members:,} members' labels of {n_items:,} items", compute)
 

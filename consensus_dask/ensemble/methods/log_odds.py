@@ -18,7 +18,7 @@ from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.ensemble.table.coassociation import sum_over_shared_groups
 from consensus_dask.ensemble.table.counts import CountTable, count_table
 from consensus_dask.ensemble.table.groups import Groups
-from consensus_dask.ensemble.table.rows import sum_over_groups
+from consensus_dask.model.atoms import sum_over_votes
 from consensus_dask.solver import Graph, make_graph
 
 
@@ -55,7 +55,7 @@ class PairLogOdds(NamedTuple):
         each row's number of items, and `groups` describes the groups.
         """
         unseen_gain = apart[groups.member] * groups.is_unseen
-        bias = (prior + apart.sum()) / 2 - sum_over_groups(row_groups, unseen_gain)
+        bias = (prior + apart.sum()) / 2 - sum_over_votes(row_groups, unseen_gain)
         gain = (together - apart)[groups.member] * groups.is_real + unseen_gain
         return cls(row_groups, sizes, bias, gain)
 
@@ -82,7 +82,7 @@ class PairLogOdds(NamedTuple):
         counts, cluster_sizes, cluster_bias = self.sum_by_cluster(labels)
         # This counts every edge from both ends, and every atom with itself.
         ordered_pairs = counts.power(2).sum(axis=0) @ self.gain + 2 * cluster_sizes @ cluster_bias
-        self_pairs = self.sizes**2 @ (sum_over_groups(self.row_groups, self.gain) + 2 * self.bias)
+        self_pairs = self.sizes**2 @ (sum_over_votes(self.row_groups, self.gain) + 2 * self.bias)
         return float(ordered_pairs - self_pairs) / 2
 
     def loose_bound(self, groups: Groups) -> float:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from consensus_dask.core.grouping import contingency, group_first_index, renumber
+from consensus_dask.core.grouping import contingency, renumber
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Floats, Ints, LazyOrArray
 from consensus_dask.ensemble.table.groups import Groups
@@ -74,13 +74,9 @@ class Tally(NamedTuple):
 
     @classmethod
     def of_block(cls, n_groups: int, block: Block) -> Tally:
-        shifted = block.labels + 1
-        first_row = group_first_index(shifted, int(shifted.max()) + 1)
-        present = shifted[np.sort(first_row[first_row >= 0])]
-        rank = np.zeros(len(first_row), np.int64)
-        rank[present] = np.arange(len(present))
-        table = count_table((len(present), n_groups), block.row_groups, rank[shifted])
-        return cls(present[cluster_of_entries(table)] - 1, table.indices.astype(np.int64), table.data)
+        rank, present = renumber(block.labels)
+        table = count_table((len(present), n_groups), block.row_groups, rank)
+        return cls(present[cluster_of_entries(table)], table.indices.astype(np.int64), table.data)
 
     @classmethod
     def merged(cls, tallies: Sequence[Tally]) -> Tally:

@@ -194,10 +194,8 @@ def encode_block(block: Array | pd.DataFrame | Factorized) -> EncodedBlock:
         flat_codes, pairs = renumber((codes.astype(np.int64) * n_members + np.arange(n_members)).ravel())
         label_index, member = np.divmod(pairs, n_members)
         codes, offsets = flat_codes.reshape(codes.shape), np.zeros(n_members, np.int64)
-    codes, offsets = (
-        np.ascontiguousarray(codes, np.min_scalar_type(codes.max()) if codes.itemsize > 1 else np.uint8),
-        offsets.astype(np.uint32),
-    )
+    codes = np.ascontiguousarray(codes, np.min_scalar_type(codes.max()) if codes.itemsize > 1 else np.uint8)
+    offsets = offsets.astype(np.uint32)
     sizes = np.zeros(len(member))
     _count_keys(codes, offsets, sizes)
     keys = np.flatnonzero(sizes)

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from consensus_dask.core.jit import kernel
-from consensus_dask.core.types import Array, Bools, Floats, Ints, LazyOrArray
+from consensus_dask.core.types import Array, Bools, Ints, LazyOrArray
 from consensus_dask.ensemble.table.groups import (
     EncodedBlock,
     Groups,
@@ -171,15 +170,3 @@ def gets_cluster(row_groups: Array) -> Bools:
     n_real = in_real_group(row_groups).sum(axis=1)
     is_clustered: Bools = (n_real > 0) & (2 * n_real >= count_voters(row_groups))
     return is_clustered
-
-
-@kernel
-def sum_over_groups(row_groups: Array, group_values: Floats) -> Floats:
-    """Return each row's sum of the values of its groups: `group_values[row_groups].sum(axis=1)` without the copy."""
-    sums = np.empty(len(row_groups), np.float64)
-    for row in range(len(row_groups)):
-        total = 0.0
-        for member in range(row_groups.shape[1]):
-            total += group_values[np.uint32(row_groups[row, member])]  # unsigned, to skip the test for a negative index
-        sums[row] = total
-    return sums

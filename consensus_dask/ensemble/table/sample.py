@@ -12,7 +12,8 @@ import numpy as np
 from consensus_dask.core.grouping import group_sums, label_rows
 from consensus_dask.core.types import Array, Bools, Floats
 from consensus_dask.ensemble.table.parts import joined
-from consensus_dask.ensemble.table.rows import Block, Rows, gets_cluster, sum_over_groups
+from consensus_dask.ensemble.table.rows import Block, Rows, gets_cluster
+from consensus_dask.model.atoms import sum_over_votes
 
 
 class AtomSample(NamedTuple):
@@ -108,7 +109,7 @@ class Sampler(NamedTuple):
         # Without this cap, the short blocks of a wide table would all be kept whole.
         min_atoms = min(self.min_atoms, int(n_rows * max(4 * self.sampling_rate, 1 / 16)))
         n_atoms, ones = max(int(self.sampling_rate * n_rows), min_atoms, 1), np.ones(len(row_groups))
-        atoms = AtomSample.from_rows(row_groups, ones, ones, sum_over_groups(row_groups, self.group_importance))
+        atoms = AtomSample.from_rows(row_groups, ones, ones, sum_over_votes(row_groups, self.group_importance))
         return atoms.subsample(n_atoms, [self.seed, block.start])
 
     def merge(self, samples: Sequence[AtomSample]) -> AtomSample:

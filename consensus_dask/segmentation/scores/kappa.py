@@ -23,9 +23,8 @@ class Ratings:
     """For each class's value, four sums over pixels from which κ and α follow. Those of many images can be added."""
 
     def __init__(self) -> None:
-        self._sums = dict[
-            Any, "array[float]"
-        ]()  # each image's four, so that their order of arrival changes no rounding
+        # Each image's four sums are kept, so that their order of arrival changes no rounding.
+        self._sums = dict[Any, "array[float]"]()
 
     @classmethod
     def of(cls, votes: ClassVotes) -> Ratings:
