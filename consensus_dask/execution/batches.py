@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
+from consensus_dask.core.dask_client import current_client
 from consensus_dask.errors import Stopped
-from consensus_dask.execution.maps import current_client
 from consensus_dask.execution.workers import check_workers, own_build
 
 if TYPE_CHECKING:

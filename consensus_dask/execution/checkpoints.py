@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from consensus_dask.execution.maps import side_by_side
 from consensus_dask.io import files
 from consensus_dask.io.stamps import Checksums
+from consensus_dask.io.zarr_arrays import compute_writes
 from consensus_dask.store.layout import Store
 from consensus_dask.store.progress import Progress
 
@@ -40,7 +41,6 @@ class Checkpoints:
         return [written for _, written in self._run(tasks, are_writing=True)]
 
     def _run(self, tasks: Sequence[Delayed], are_writing: bool) -> list[tuple[Any, Checksums]]:
-        from dask.base import compute
         from dask.delayed import delayed
 
         self.mention(len(tasks))
@@ -49,7 +49,7 @@ class Checkpoints:
         results = dict(zip(noted, side_by_side(partial(Progress.recall, progress), noted), strict=True))
         left = [at for at in range(len(tasks)) if not results.get(at)]
         note = partial(_note, progress, self._check, are_writing)
-        results |= zip(left, compute(*(delayed(note)(at, tasks[at]) for at in left)), strict=True)
+        results |= zip(left, compute_writes([delayed(note)(at, tasks[at]) for at in left]), strict=True)
         return [result for at in range(len(tasks)) if (result := results[at])]
 
 

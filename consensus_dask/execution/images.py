@@ -6,10 +6,11 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import NamedTuple, Protocol
 
+from consensus_dask.core.dask_client import in_task
 from consensus_dask.errors import DamagedStore, InputError, MissingInput
 from consensus_dask.execution.batches import WorkerDied, in_batches
 from consensus_dask.execution.checkpoints import Checkpoints
-from consensus_dask.execution.maps import in_task, tiled
+from consensus_dask.execution.maps import tiled
 from consensus_dask.io.urls import is_remote, is_storage_trouble
 from consensus_dask.segmentation.image import Masks
 

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
+from consensus_dask.core.dask_client import current_client, in_task
 from consensus_dask.ensemble.table.parts import Merge, merge_in_tree
 from consensus_dask.segmentation.image import Masks
 from consensus_dask.solver import serial_map
@@ -18,22 +19,6 @@ if TYPE_CHECKING:
     from distributed import Client, Future
 
     from consensus_dask.execution.checkpoints import Checkpoints
-
-
-def in_task() -> bool:
-    """Tell whether this thread is running a task for a Dask worker."""
-    return "distributed" in sys.modules and hasattr(sys.modules["distributed.worker"].thread_state, "key")
-
-
-def current_client() -> Client | None:
-    """Return the caller's client, if any. A task gets None: waiting there for other tasks could block every worker."""
-    if "distributed" not in sys.modules or in_task():  # without the module no client exists, and the import is slow
-        return None
-    try:
-        client: Client = sys.modules["distributed"].default_client()
-    except ValueError:
-        return None
-    return client
 
 
 def tiled(masks: Masks, checkpoints: Checkpoints | None = None) -> Masks:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from consensus_dask.core.dask_client import current_client
 from consensus_dask.core.types import Array, LazyOrArray
 from consensus_dask.ensemble.table.coassociation import coassociation
 from consensus_dask.ensemble.table.conventions import Frame
@@ -18,7 +19,7 @@ from consensus_dask.ensemble.table.groups import NoiseLabel, Vocabulary, encode_
 from consensus_dask.ensemble.table.inputs import Table
 from consensus_dask.ensemble.table.parts import Division, Workspace
 from consensus_dask.ensemble.table.rows import EncodedPart, Rows, decode_part, read_vocabulary
-from consensus_dask.execution.maps import current_client, in_threads, kept_on_workers, side_by_side
+from consensus_dask.execution.maps import in_threads, kept_on_workers, side_by_side
 from consensus_dask.execution.spool import SpooledPart
 from consensus_dask.execution.workspaces import IN_MEMORY
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from consensus_dask.core.dask_client import in_task
 from consensus_dask.ensemble.table.groups import EncodedBlock, encode_block
 from consensus_dask.ensemble.table.parts import Part
-from consensus_dask.execution.maps import in_task
 
 
 class SpooledPart:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import cloudpickle
 
+from consensus_dask.core.dask_client import current_client
 from consensus_dask.errors import Stopped
 from consensus_dask.execution import probe
-from consensus_dask.execution.maps import current_client
 from consensus_dask.io import files
 from consensus_dask.store.lock import Lock
 

@@ -7,6 +7,7 @@ text are called directly, since Zarr spends 2 ms on any array, however small.
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -20,10 +21,11 @@ from zarr.codecs import ZstdCodec
 from zarr.core.buffer.cpu import Buffer
 from zarr.storage import MemoryStore, StorePath
 
+from consensus_dask.core.dask_client import current_client
 from consensus_dask.core.types import Array, LazyOrArray, Shape
 from consensus_dask.io import files
 from consensus_dask.io.stamps import Checksums, checksum
-from consensus_dask.io.urls import storage_options
+from consensus_dask.io.urls import is_storage_trouble, storage_options
 
 METADATA = "zarr.json"
 NUMBER_TYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
@@ -51,6 +53,32 @@ type WriteBlocks = Callable[[Sequence[Any]], Sequence[Checksums]]
 """Computes the Dask tasks that each write a block, and returns their results."""
 
 
+def compute_writes[Result](tasks: Sequence[Any]) -> list[Result]:
+    """Compute Dask tasks that write files. An error is raised only once no task writes, so the caller can clear up.
+
+    Trouble with the storage is raised at once, since every task would wait for it in turn. It ends the run, and the
+    next run clears up.
+    """
+    if (client := current_client()) is None:
+        from dask.base import compute
+        from dask.system import CPU_COUNT
+
+        with ThreadPoolExecutor(CPU_COUNT) as pool:
+            return list(compute(*tasks, scheduler="threads", pool=pool))
+    from distributed import wait
+
+    futures = client.compute(list(tasks))
+    try:
+        return list(client.gather(futures))
+    except Exception as error:
+        if not is_storage_trouble(error):
+            wait(futures)  # cancelling would not stop those that are running
+        raise
+    finally:
+        for future in futures:
+            future.release()
+
+
 def write_arrays(folder: str, arrays: Mapping[str, NewArray], write_blocks: WriteBlocks | None = None) -> Checksums:
     """Write each of `arrays` as a Zarr array, at the path within `folder` that is its key.
 
@@ -69,9 +97,7 @@ def write_arrays(folder: str, arrays: Mapping[str, NewArray], write_blocks: Writ
         contents[prefix + METADATA] = metadata
     checksums = _write(folder, contents)
     if tasks:
-        from dask.base import compute
-
-        for written in write_blocks(tasks) if write_blocks else compute(*tasks):
+        for written in (write_blocks or compute_writes)(tasks):
             checksums |= written
     return dict(sorted(checksums.items()))
 
@@ -157,13 +183,8 @@ def _parse_metadata(metadata: bytes) -> Any:
 
 
 def _in_memory(metadata: bytes, chunks: dict[str, Any]) -> Any:
-    """Return a Zarr array that reads and writes its encoded chunks in the dict `chunks`, keyed by their paths.
-
-    `metadata` is the content of its `zarr.json`. Even a chunk of zeros is stored.
-    """
-    return zarr.Array(
-        zarr.AsyncArray(_parse_metadata(metadata), StorePath(MemoryStore(chunks)), {"write_empty_chunks": True})
-    )
+    """Return a Zarr array of these encoded `chunks`, keyed by their paths. `metadata` is its `zarr.json`."""
+    return zarr.Array(zarr.AsyncArray(_parse_metadata(metadata), StorePath(MemoryStore(chunks))))
 
 
 def _encode_chunks(prefix: str, metadata: bytes, corner: Shape, block: Array) -> dict[str, bytes]:
@@ -172,11 +193,9 @@ def _encode_chunks(prefix: str, metadata: bytes, corner: Shape, block: Array) ->
     `metadata` is the array's `zarr.json`, and `corner` is the index of the block's first element in the array. `prefix`
     is put before each path.
     """
-    layout, chunks = _layout(metadata), dict[str, Any]()
+    layout, chunks = _layout(metadata), dict[str, bytes]()
+    assert layout.elements is not None, "only numbers and text are written"
     region = tuple(slice(at, at + n) for at, n in zip(corner, block.shape, strict=True))
-    if layout.elements is None:
-        _in_memory(metadata, chunks)[region] = block
-        return {prefix + key: chunk.to_bytes() for key, chunk in chunks.items()}
     for key, in_chunk, in_block in layout.chunks_in(region):
         chunk = layout.blank(layout.chunks)
         chunk[in_chunk] = block[in_block]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from consensus_dask.core.dask_client import in_task
 from consensus_dask.errors import InputError, NotInFormat1
 from consensus_dask.execution.images import (
     Failure,
@@ -19,7 +20,6 @@ from consensus_dask.execution.images import (
     sample_of_files,
     worth_workers,
 )
-from consensus_dask.execution.maps import in_task
 from consensus_dask.execution.workers import check_workers
 from consensus_dask.io import files
 from consensus_dask.io.corpus.disk_list import DiskList

@@ -1,13 +1,16 @@
 """Damage to a store is named, never handed out, and mended by the next run."""
 
 import shutil
+import time
 
+import dask.array as da
 import numpy as np
 import pytest
 import zarr
-from helpers import DAMAGES, contents, invoke, small_corpus, visible
+from helpers import DAMAGES, contents, invoke, small_corpus, until, visible
 
 import consensus_dask as cd
+from consensus_dask.io.zarr_arrays import NewArray, write_arrays
 
 
 @pytest.fixture
@@ -128,6 +131,25 @@ def test_a_lost_chunk_of_a_huge_image_is_not_read_as_zeros(tmp_path, out):
         results["in"].labels.sum().compute()
     ran = invoke("export", out, tmp_path / "dest", "--workers", 1)
     assert ran.exit_code == 1 and "0/c/1/1 is missing" in ran.output and not contents(tmp_path / "dest/masks")
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_a_block_that_fails_is_reported_only_when_no_other_is_under_way(request, tmp_path, on_cluster):
+    def block(values):
+        if values[0] == 0:
+            until((tmp_path / "begun").exists)
+            raise cd.InputError("a bad block")
+        (tmp_path / "begun").touch()
+        time.sleep(0.5)
+        (tmp_path / "ended").touch()
+        return values
+
+    if on_cluster:
+        request.getfixturevalue("client")
+    values = da.arange(2, chunks=1).map_blocks(block, meta=np.empty(0, int))
+    with pytest.raises(cd.InputError, match="a bad block"):
+        write_arrays(str(tmp_path / "array"), {"": NewArray(values, 1)})
+    assert (tmp_path / "ended").exists()
 
 
 @pytest.mark.parametrize("how", DAMAGES)

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from enum import Enum
 from typing import NamedTuple
 
+from consensus_dask.errors import Stopped
 from consensus_dask.io import files
 from consensus_dask.io.exports.listing import Entries, Exported, ExportList
 from consensus_dask.io.stamps import Checksums, checksum, checksum_of_file
@@ -63,7 +65,8 @@ class Target(NamedTuple):
             new = write(draft)
             return self._replace_with(new, put_in_place)
         finally:
-            files.remove(draft)
+            with suppress(Stopped):  # this must not hide why the writing failed, and the next export clears up
+                files.remove(draft)
 
     def _replace_with(self, new: Checksums, write: Callable[[Checksums], None]) -> Exported | InTheWay:
         """Have `write` replace what lies here by files with the checksums `new`, and return their entry for the list.
