@@ -87,6 +87,18 @@ FEATURES = {
 }
 
 
+def test_decimal_commas_that_begin_late_are_read(tmp_path, monkeypatch, short_parts):
+    points = POINTS.mask(POINTS.index.to_series() < 2000, POINTS.round(), axis=0).set_axis(IDS)
+    points.to_csv(tmp_path / "clean.csv")
+    points.to_csv(tmp_path / "typed.csv", sep=";", decimal=",", float_format="%g")
+    stream(monkeypatch)
+    monkeypatch.setattr(delimited_pieces, "MAX_HEAD_BYTES", 7001)
+    for name in ("clean", "typed"):
+        ran = invoke("cluster", tmp_path / f"{name}.csv", tmp_path / f"{name}.zarr", "-k", 4, "--members", 3)
+        assert ran.exit_code == 0, ran.output
+    check_equal(tmp_path / "clean.zarr", tmp_path / "typed.zarr")
+
+
 def check_equal(first, second):
     first, second = cd.open_results(first), cd.open_results(second)
     pd.testing.assert_frame_equal(first.items, second.items)

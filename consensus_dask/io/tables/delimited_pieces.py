@@ -100,8 +100,8 @@ def read(source: TableSource, n_bytes: int, workspace: Workspace) -> Matrix | No
     url, dialect = source.source, Dialect.of(source.source, source.header)
     content, n_head = b"", dialect.n_skipped + MAX_ROWS_INSPECTED
     with files.opened_for_ranges(url) as stream:
-        while content.count(b"\n") <= n_head and len(content) < min(MAX_HEAD_BYTES, n_bytes):
-            content += stream.read(PIECE_BYTES)
+        while content.count(b"\n") <= n_head and len(content) < MAX_HEAD_BYTES and (more := stream.read(PIECE_BYTES)):
+            content += more
     content = content.rpartition(b"\n")[0]
     if content[:PIECE_BYTES].count(b"\n") <= dialect.n_skipped or content.count(b'"') % 2:
         return None
@@ -114,11 +114,14 @@ def read(source: TableSource, n_bytes: int, workspace: Workspace) -> Matrix | No
     pieces = [Lines(url, offset, PIECE_BYTES, dialect, roles.has_id_columns, id_field) for offset in offsets]
 
     empty_fields = [str(at) for at in sorted({*range(dialect.width)} - {*kept})]
-    survey, _ = workspace.run(partial(_survey, [] if source.features else fields, empty_fields), Survey.merged, pieces)
+    has_commas = source.features and shows_decimal_commas(head.iloc[:, roles.used], dialect.delimiter)
+    label_fields = [] if source.features else fields
+    fields_without_commas = fields if source.features and not has_commas else []
+    survey_piece = partial(_survey, label_fields, empty_fields, fields_without_commas)
+    survey, _ = workspace.run(survey_piece, Survey.merged, pieces)
     if survey.must_be_whole or SUMMARY.fullmatch(survey.last_id) or not fields:
         return None
     if source.features:
-        has_commas = shows_decimal_commas(head.iloc[:, roles.used], dialect.delimiter)
         convert: partial[Any] = partial(_as_features, names, dialect.delimiter, has_commas)
     else:
         convert = partial(_as_labels, *_read_labels(survey, names, dialect.delimiter))
@@ -127,8 +130,10 @@ def read(source: TableSource, n_bytes: int, workspace: Workspace) -> Matrix | No
     return Matrix(values, ids, roles.describe(source, head.columns))
 
 
-def _survey(label_fields: list[str], empty_fields: list[str], piece: Lines) -> tuple[Survey, Mapping[str, Array]]:
-    """Count the rows and labels of one piece, and check that the columns that were empty at first still are."""
+def _survey(
+    label_fields: list[str], empty_fields: list[str], fields_without_commas: list[str], piece: Lines
+) -> tuple[Survey, Mapping[str, Array]]:
+    """Count one piece's rows and labels, and check that columns that began empty or without decimal commas stay so."""
     content = piece.content()
     is_cut_in_a_cell = content.count(b'"') % 2 == 1
     try:
@@ -143,6 +148,9 @@ def _survey(label_fields: list[str], empty_fields: list[str], piece: Lines) -> t
         found.append((np.full(len(texts), at), texts, group_first_index(codes, len(texts)), np.bincount(codes) * 1.0))
     last_id = table[piece.id_field][-1].as_py() if piece.id_field and len(table) else ""
     must_be_whole = is_cut_in_a_cell or any(has_text(pc.utf8_trim_whitespace(table[field])) for field in empty_fields)
+    if fields_without_commas and piece.dialect.delimiter != "," and b"," in content:
+        cells = text_frame([pc.utf8_trim_whitespace(table[at]) for at in fields_without_commas], fields_without_commas)
+        must_be_whole |= shows_decimal_commas(cells, piece.dialect.delimiter)
     return Survey(np.array([len(table)]), last_id, must_be_whole, *joined(found)), {}
 
 
