@@ -56,7 +56,8 @@ def _draw_mask(centres: Floats, radii: Floats, errors: ErrorModel, random: np.ra
     y, x = np.ogrid[:IMAGE_SIDE, :IMAGE_SIDE]
     centres = centres + random.normal(0, errors.shift, centres.shape)
     # Of shape (n_cells, height, width), and negative inside a cell.
-    rim_distance = np.hypot(y - centres[:, 0, None, None], x - centres[:, 1, None, None]) - radii[:, None, None]
+    rim_distance = np.sqrt(((y - centres[:, 0, None, None]) ** 2) + (x - centres[:, 1, None, None]) ** 2)
+    rim_distance -= radii[:, None, None]
     nearest_cell = rim_distance.argmin(axis=0)
     ids = random.permutation(2 * n_cells).reshape(2, n_cells) + 1  # row 1 is for the right half of a split cell
 

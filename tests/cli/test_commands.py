@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from common import bsds_masks
 from helpers import invoke, run, save, write_corpus
 
 import consensus_dask as cd
@@ -35,23 +36,18 @@ def test_the_demo_shows_what_it_says(tmp_path, scheduler):
 
 
 def test_the_papers_table_2(data, tmp_path, scheduler):
-    bsds, out, where = data / "bsds", tmp_path / "out.zarr", ("--scheduler", scheduler)
-    rows = {}
+    bsds, where = data / "bsds", ("--scheduler", scheduler)
     for method in ("fbes", "amus"):
-        fused = invoke(
-            "fuse",
-            bsds / "annotations",
-            out,
-            "--method",
-            method,
-            "--superpixels",
-            bsds / "superpixels",
-            "--overwrite",
-            *where,
-        )
+        options = "--method", method, "--superpixels", bsds / "superpixels"
+        fused = invoke("fuse", bsds / "annotations", tmp_path / method, *options, *where)
         assert fused.exit_code == 0 and "proven optimality" in fused.stdout
-        scores = json.loads(invoke("evaluate", out, "--json", *where).stdout)
-        rows[method] = np.array([scores["consensus"][name] for name in SCORES])
+    scores = json.loads(invoke("evaluate", tmp_path / "fbes", "--json", *where).stdout)
+    amus = cd.open_results(tmp_path / "amus")
+    of_amus = [cd.metrics.scores(amus[name].labels, bsds_masks(amus.inputs[name].urls[0])) for name in amus]
+    rows = {
+        "fbes": np.array([scores["consensus"][name] for name in SCORES]),
+        "amus": np.mean([[image[name] for name in SCORES] for image in of_amus], axis=0),
+    }
     assert [round(scores["pairs"][name], 4) for name in SCORES] == [0.8768, 1.1688, 0.0854, 6.8145]
     assert (
         np.array([-1, 1, 1, 1]) * (rows["fbes"] / [0.907, 0.941, 0.074, 5.001] - 1) <= [0.002, 0.01, 0.02, 0.02]

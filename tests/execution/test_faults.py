@@ -168,7 +168,7 @@ def test_an_image_that_kills_its_worker_fails_alone(pattern, out, clean, client)
 
 
 @pytest.mark.parametrize("job", ["combine", "tiles"])
-def test_a_long_run_that_is_killed_does_not_look_finished(tmp_path, out, start, job):
+def test_a_long_run_that_is_killed_does_not_look_finished(tmp_path, out, start, job, scheduler):
     if job == "combine":
         np.save(tmp_path / "table.npy", noisy_members(np.arange(8_200) % 5, 3))
         arguments, late = ("combine", tmp_path / "table.npy", "--coassociation"), "coassociation/c"
@@ -176,7 +176,7 @@ def test_a_long_run_that_is_killed_does_not_look_finished(tmp_path, out, start, 
         mask = zarr.create_array(tmp_path / "in/a.zarr", shape=(6_000, 6_000), chunks=(1_000, 1_000), dtype="u1")
         mask[100:5_000, 300:5_500] = 1
         arguments, late = ("fuse", tmp_path / "in/{expert}.zarr", "--kind", "classes"), "0/c"
-    command = start(COMMAND, *arguments, out, "--workers", 2)
+    command = start(COMMAND, *arguments, out, "--workers", 1)
     until(lambda: list(out.glob(f".staged/*/{late}")))
     os.killpg(command.pid, signal.SIGKILL)
     command.wait()
@@ -184,7 +184,7 @@ def test_a_long_run_that_is_killed_does_not_look_finished(tmp_path, out, start, 
     assert not (out / "images/in/zarr.json").exists()
     assert invoke("export", out, tmp_path / "dest").exit_code == 1
     for store in (out, tmp_path / "clean.zarr"):
-        assert invoke(*arguments, store, "--workers", 1).exit_code == 0
+        assert invoke(*arguments, store, "--scheduler", scheduler).exit_code == 0
     assert contents(out) == contents(tmp_path / "clean.zarr")
 
 

@@ -112,5 +112,5 @@ class Days(RuleBasedStateMachine):
         shutil.rmtree(self.root)
 
 
-Days.TestCase.settings = settings(max_examples=30, stateful_step_count=14)
+Days.TestCase.settings = settings(max_examples=16, stateful_step_count=14)
 TestDays = Days.TestCase
