@@ -1,6 +1,6 @@
 """Fusing one huge image in tiles, with Dask.
 
-A first pass finds each tile's cells, which are stitched in this process into the table that the whole image would
+A first pass finds each tile's cells, which are stitched into the table that the whole image would
 give. Once a method has labelled that table, a second, lazy pass paints the result tile by tile.
 """
 

@@ -64,7 +64,7 @@ def compute_writes[Result](tasks: Sequence[Any]) -> list[Result]:
         from dask.system import CPU_COUNT
 
         with ThreadPoolExecutor(CPU_COUNT) as pool:
-            return list(compute(*tasks, scheduler="threads", pool=pool))
+            return list(compute(*tasks, pool=pool))
     from distributed import wait
 
     futures = client.compute(list(tasks))

@@ -43,8 +43,13 @@ def test_a_zarr_stack_stays_lazy(tmp_path):
     assert_same(result, cd.fuse(cells()))
 
 
-def test_a_huge_image_goes_from_zarr_to_a_pyramid_in_tiles(client, tmp_path):
+@pytest.mark.parametrize("led_by_a_worker", [False, True])
+def test_a_huge_image_goes_from_zarr_to_a_pyramid_in_tiles(client, tmp_path, monkeypatch, led_by_a_worker):
     from distributed import get_task_stream
+
+    monkeypatch.setattr("consensus_dask.execution.images.workers_are_elsewhere", lambda: led_by_a_worker)
+    if led_by_a_worker:
+        monkeypatch.setattr("consensus_dask.execution.tiles.stitch_tiles", lambda *_: pytest.fail("stitched here"))
 
     masks = [np.kron(mask, np.ones((32, 30), np.uint8))[:-5] for mask in cells()[:3]]
     for index, mask in enumerate(masks):

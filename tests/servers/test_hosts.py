@@ -126,8 +126,8 @@ def test_a_huge_image(hosts, tmp_path):
         hosts.files.put(f"{tmp_path}/{factor}/", f"test/s{factor}/", recursive=True)
     sources = [f"s3://test/s{factor}/{{expert}}.zarr" for factor in (32, 64)]
     check_like_a_local_run(hosts, "fuse", sources[0], "slide", "--kind", "segments", cut_after=150_000)
-    # Each of the 27 more tiles has 12 MB of pixels, and costs the caller only its tasks and its share of the regions.
-    assert bytes_added(hosts, "fuse", sources, "--kind", "segments") < 27 * 30_000
+    # The 27 more tiles have 340 MB of pixels. They cost the caller only the signs of life of a longer run.
+    assert bytes_added(hosts, "fuse", sources, "--kind", "segments") < 150_000
 
 
 def save_table(hosts, values, name, tmp_path):

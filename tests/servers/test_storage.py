@@ -166,11 +166,11 @@ def refusing(s3, monkeypatch):
 
 @pytest.fixture
 def fusing(s3, tmp_path):
-    """The command that fuses a small corpus from S3 to S3. One worker is enough, and each takes seconds to start."""
+    """The command that fuses a small corpus from S3 to S3."""
     small_corpus(tmp_path / "in")
     folder = f"test/{tmp_path.name}"
     s3.files.put(f"{tmp_path}/in/", f"{folder}/in/", recursive=True)
-    return "fuse", f"s3://{folder}/in/{{expert}}/{{image}}.png", f"s3://{folder}/out", "--method", "vote", *ONE_WORKER
+    return "fuse", f"s3://{folder}/in/{{expert}}/{{image}}.png", f"s3://{folder}/out", "--method", "vote"
 
 
 @pytest.mark.parametrize(
@@ -196,14 +196,14 @@ def test_without_conditional_writes_results_are_made_replaced_and_mended(s3, ref
     cd.fuse_corpus(local, tmp_path / "local.zarr", method="vote")
     assert without_sources(fetched(s3, store)) == without_sources(contents(tmp_path / "local.zarr"))
     for _ in range(2):
-        ran = run("export", fusing[2], f"{fusing[2]}-masks", "--format", "zarr", "--overwrite", *ONE_WORKER)
+        ran = run("export", fusing[2], f"{fusing[2]}-masks", "--format", "zarr", "--overwrite")
         assert ran.returncode == 0
 
 
 def test_credentials_that_may_not_delete_fill_a_new_store_and_stop_at_once_on_an_old_one(s3, refusing, fusing):
     refusing.append(lambda request: request.command == "DELETE" and (403, "AccessDenied"))
     refusing.append(lambda request: request.path.endswith("?delete") and (200, "AccessDenied"))
-    assert run(*fusing).returncode == 0 and run("export", fusing[2], f"{fusing[2]}-masks", *ONE_WORKER).returncode == 0
+    assert run(*fusing).returncode == 0 and run("export", fusing[2], f"{fusing[2]}-masks").returncode == 0
     for options in ([], ["--overwrite"]):
         ran = run(*fusing, *options)
         assert ran.returncode == 1 and "can't be removed" in ran.stderr and "AccessDenied" in ran.stderr
