@@ -5,7 +5,7 @@ BIN := .venv/bin
 export OMP_WAIT_POLICY ?= passive
 export OPENBLAS_THREAD_TIMEOUT ?= 4
 
-.PHONY: demo test test-servers test-slurm test-storage test-hosts test-kubernetes test-datumaro lint
+.PHONY: demo test test-servers test-slurm test-storage test-hosts test-kubernetes test-datumaro lint docs tutorials
 
 demo: .venv/installed
 	$(BIN)/consensus-dask demo
@@ -13,7 +13,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# These start real servers, and need root and the programs that docs/clusters.md lists.
+# These start real servers, and need root and the programs that docs/guides/clusters.md lists.
 # Each has a network of its own, so they can run beside other tests. Two copies of test-storage can't, since SeaweedFS
 # keeps its sockets at fixed paths in /tmp.
 test-servers: test-slurm test-storage
@@ -44,6 +44,13 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: .venv/installed-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs docs/_site
+
+# Runs the tutorials, and writes their output and pictures into the manual. It needs chromium on the PATH.
+tutorials: .venv/installed-dev
+	$(BIN)/python docs/tutorials/run.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

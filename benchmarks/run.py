@@ -1,4 +1,4 @@
-"""Reproduce the figures in docs/benchmarks.md: python benchmarks/run.py DATA [NAME ...]"""
+"""Reproduce the figures in docs/explanation/benchmarks.md: python benchmarks/run.py DATA [NAME ...]"""
 
 import argparse
 from pathlib import Path
@@ -25,7 +25,7 @@ BENCHMARKS = {
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the data folder, laid out as docs/benchmarks.md says")
+    parser.add_argument("data", type=Path, help="the data folder, laid out as docs/explanation/benchmarks.md says")
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(BENCHMARKS)}; all by default")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):

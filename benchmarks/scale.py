@@ -24,23 +24,18 @@ def write_corpus(folder, images, side=64):
 
 
 def scale(_data):
-    row(
-        "images",
-        "seconds",
-        "ms an image",
-        "client, GB",
-        "resume, seconds",
-        "report, seconds",
-        "report, MB",
-        "export, seconds",
-    )
+    row("images", "command", "seconds", "the calling process, GB")
     for images in (10_000, 100_000):
         with tempfile.TemporaryDirectory() as name:
-            pattern, out, page = write_corpus(Path(name, "masks"), images), f"{name}/out.zarr", Path(name, "page.html")
-            first, again = (command("fuse", pattern, out, "--workers", 2) for _ in range(2))
-            report, export = command("report", out, page), command("export", out, f"{name}/fused")
-            costs = first.seconds, 1e3 * first.seconds / images, max(first.client, again.client), again.seconds
-            row(images, *costs, report.seconds, page.stat().st_size / 1e6, export.seconds)
+            pattern, out = write_corpus(Path(name, "masks"), images), f"{name}/out.zarr"
+            for title, *arguments in [
+                ("fuse", pattern, out),
+                ("fuse, when finished", pattern, out),
+                ("report", out, f"{name}/page.html"),
+                ("export", out, f"{name}/fused"),
+            ]:
+                cost = command(title.split(",")[0], *arguments, "--workers", 2)
+                row(f"{images:,}", title, cost.seconds, cost.client)
 
 
 def workers(_data):

@@ -14,7 +14,7 @@ settings.load_profile("quick")
 def data():
     """The public data, which is not part of the project."""
     if "CONSENSUS_DATA" not in os.environ:
-        pytest.skip("set CONSENSUS_DATA to the folder of public data; see docs/benchmarks.md")
+        pytest.skip("set CONSENSUS_DATA to the folder of public data; see docs/explanation/benchmarks.md")
     return Path(os.environ["CONSENSUS_DATA"])
 
 

@@ -60,12 +60,12 @@ def test_the_commands_and_the_code_on_a_store():
     for line in lines:
         ran = invoke(*line[1:], *["--overwrite"] * (line[1] == "export"))
         assert ran.exit_code == 0, (line, ran.output)
-    exec(blocks("docs/store.md", "python"), names := {})
+    exec(blocks("docs/reference/store.md", "python"), names := {})
     assert len(lines) > 10 and names["labels"].shape == (192, 192) and names["boxes"].shape[1] == 4
 
 
 @pytest.mark.parametrize(
-    ("page", "name", "labels"), [("README.md", "result", [[1, 1, 2, 2, 0]]), ("docs/solver.md", "solution", [0, 0, 1])]
+    ("page", "name", "labels"), [("README.md", "result", [[1, 1, 2, 2, 0]]), ("docs/explanation/solver.md", "solution", [0, 0, 1])]
 )
 def test_a_pages_code_gives_what_it_says(page, name, labels):
     exec(code := blocks(page, "python"), names := {})
@@ -78,7 +78,7 @@ def test_the_page_on_objects_runs():
 
 
 def test_the_page_on_mask_files_runs():
-    exec(blocks("docs/masks.md", "python"), names := {})
+    exec(blocks("docs/reference/mask-files.md", "python"), names := {})
     assert list(names["result"].layers) == ["liver", "tumour"]
 
 

@@ -44,7 +44,7 @@ def fuse(
         "segments" if ids are arbitrary, and "classes" if they mean the same to every expert. By default the method,
         or else the masks, decide.
     method : str, optional
-        A name from the table of methods for masks in docs/reference.md, which also gives each kind's default.
+        A name from the table of methods for masks in the manual's reference, which also gives each kind's default.
     superpixels : array_like, optional
         Regions, in the masks' shape, that FBES and AMUS keep whole. By default they are made from the masks.
     prior : float, optional
@@ -76,7 +76,7 @@ def fuse(
 
     References
     ----------
-    docs/methods.md describes each method and score, and names the papers that they follow.
+    docs/explanation/mask-methods.md describes each method, and docs/reference/papers.md names their papers.
 
     Examples
     --------

@@ -64,7 +64,7 @@ def fuse_objects(
 
     References
     ----------
-    docs/objects.md describes the method and the scores.
+    docs/explanation/object-method.md describes the method.
 
     Examples
     --------

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from consensus_dask.cli import clusterings, masks, outputs
+from consensus_dask.cli import clusterings, demo, masks, outputs
 from consensus_dask.cli.terminal import showing_the_log
 from consensus_dask.errors import InputError, PartlyFailed
 
@@ -47,9 +47,9 @@ def _resume_hint(context: click.Context) -> str:
 
 @click.group(
     cls=Commands,
-    commands=[*masks.COMMANDS, *clusterings.COMMANDS, *outputs.COMMANDS],
+    commands=[*masks.COMMANDS, *clusterings.COMMANDS, *outputs.COMMANDS, *demo.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="consensus-dask")
 def main() -> None:
-    """Merge many experts' segmentations or clusterings into one consensus, and score the experts."""
+    """Merge many experts' masks, boxes or clusterings into one consensus, and score the experts."""

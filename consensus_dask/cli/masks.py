@@ -1,6 +1,5 @@
-"""The commands on masks: fuse, evaluate and demo."""
+"""The commands on masks: fuse and evaluate."""
 
-import shlex
 import time
 from typing import Any
 
@@ -152,32 +151,4 @@ def evaluate(out: str, reference: str | None, as_json: bool, worker_options: Wor
         raise SystemExit(1)
 
 
-@click.command()
-@click.argument("folder", default="consensus-demo")
-@where_it_runs
-@click.pass_context
-def demo(context: click.Context, folder: str, worker_options: WorkerOptions) -> None:
-    """Generate a small corpus in FOLDER, fuse it, and say what to look at."""
-    from consensus_dask.cli import display
-    from consensus_dask.demo import write_corpus
-    from consensus_dask.io.urls import absolute
-
-    source, out = f"{folder}/masks/{{expert}}/{{image}}.png", f"{folder}/fused.zarr"
-    write_corpus(absolute(folder), images=24)
-    display.say(f"Generated 24 images of cells, each outlined by five simulated experts, in {folder}. Now running:")
-    display.say(f"  consensus-dask fuse {shlex.join([source, out])}\n")
-    context.invoke(fuse, source=source, out=out, **worker_options._asdict())
-    display.say(
-        "\nWhat to look at:\n"
-        "  The table finds each expert's habit: 'splitter' has the highest fineness and 'lumper' the lowest, while\n"
-        "  'careful' and 'steady' are the most reliable.\n"
-        "  The consensus is closer to the generated truth than the experts are:\n"
-        f"    consensus-dask evaluate {shlex.join([out, '--reference', f'{folder}/truth'])}\n"
-        "  A page shows the masks to look at again, and the experts' scores and habits:\n"
-        f"    consensus-dask report {shlex.join([out, f'{folder}/report.html'])}\n"
-        "  In Python, one image's result has .labels, .confidence and .experts:\n"
-        f"    consensus_dask.open_results({out!r})['field00']"
-    )
-
-
-COMMANDS = [fuse, evaluate, demo]
+COMMANDS = [fuse, evaluate]

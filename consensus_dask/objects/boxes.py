@@ -12,7 +12,7 @@ from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Bools, Floats, Ints
 from consensus_dask.objects.members import Members
 
-# All were set on half of the public boxes: see docs/benchmarks.md.
+# All were set on half of the public boxes: see docs/explanation/benchmarks.md.
 TOLERANCE = 0.1  # as a share of the box's size: less acts as a median, which is noisy, and more lets a slip pull
 REWEIGHTINGS = 2  # from the median; more change nothing that can be measured
 WEIGHT_POWER = 4  # of 1 / (1 − an expert's mean IoU); a higher one leaves nearly all to the best expert

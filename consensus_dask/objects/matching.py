@@ -24,7 +24,7 @@ from consensus_dask.solver import Budget, Graph, make_graph, solve_graph
 
 # The IoU above which two shapes attract each other. A lower one joins loose drawings of small objects, and also
 # neighbours that different experts drew. Shapes of different classes must be more alike, or else a person whom one
-# expert drew would be joined with the coat that another did. Set on half of the public boxes: see docs/benchmarks.md.
+# expert drew would be joined with the coat that another did. Set on half of the public boxes: see docs/explanation/benchmarks.md.
 MIN_IOU, MIN_IOU_ACROSS_CLASSES = 0.2, 0.6
 
 

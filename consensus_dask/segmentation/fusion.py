@@ -40,7 +40,7 @@ class Fusion:
         For each pixel, the share of the experts who saw it that agree with the consensus there.
     experts : pandas.DataFrame
         One row for each expert, in the input's order. `reliability` is the agreement with a vote of the other experts.
-        docs/scores.md explains the other columns.
+        docs/reference/results.md explains the other columns.
     kind : str
         "segments" or "classes".
     method : str

@@ -1,4 +1,4 @@
-# Set the image and the command, and create the two Secrets first, as docs/clusters.md says.
+# Set the image and the command, and create the two Secrets first, as docs/guides/clusters.md says.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

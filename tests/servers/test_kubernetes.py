@@ -25,7 +25,7 @@ def n_bsds_images():
 
 def documented_commands():
     """The lines of each shell block in the manual's section on Kubernetes."""
-    section = (PROJECT / "docs/clusters.md").read_text().partition("## Kubernetes")[2].partition("\n## ")[0]
+    section = (PROJECT / "docs/guides/clusters.md").read_text().partition("## Kubernetes")[2].partition("\n## ")[0]
     return [block.splitlines() for block in re.findall(r"```sh\n(.*?)```", section, re.DOTALL)]
 
 

@@ -20,7 +20,7 @@ from consensus_dask.core.grouping import contingency, group_argmax, group_sums, 
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.ensemble.table.groups import Groups, in_unseen_group
 
-# These were set on the sets that docs/benchmarks.md calls the tuning half, and on generated ensembles.
+# These were set on the sets that docs/explanation/benchmarks.md calls the tuning half, and on generated ensembles.
 # A higher power counts only nearly exact matches. From 4 to 16 the results differ little.
 MATCH_POWER = 10
 # Every group gets this share of the mean reproducibility besides its own, since noise spoils a rare cluster's.

@@ -24,7 +24,7 @@ from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.features.families.graph import MIN_LINK_WEIGHT, Graph, centroids
 from consensus_dask.features.nearest import squared_distances
 
-# These were set on the sets that docs/benchmarks.md calls the tuning half, and on generated ones.
+# These were set on the sets that docs/explanation/benchmarks.md calls the tuning half, and on generated ones.
 # A valley must be this much lower than the peaks. A higher ratio takes the slight dips of large samples for gaps.
 VALLEY_RATIO = 0.7
 # Among m groups with d neighbours each, chance makes valleys √(2 log m) + CHAIN_PENALTY / d − CHANCE_ALLOWANCE deep.

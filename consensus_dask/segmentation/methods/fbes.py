@@ -1,4 +1,4 @@
-"""Fineness based ensemble segmentation (FBES), as in section 3 of its paper (see docs/methods.md).
+"""Fineness based ensemble segmentation (FBES), as in section 3 of its paper (see docs/reference/papers.md).
 
 Expert l splits a pair that belongs apart with probability θ0[l], and keeps one that belongs together with probability
 θ1[l]. EM alternates between these, with the prior p, and the partition of the ultrapixels that maximises

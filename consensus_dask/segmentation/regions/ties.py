@@ -16,7 +16,7 @@ from consensus_dask.segmentation.regions.runs import Runs
 
 # Distances count up to this many pixels of the finest axis. A longer reach puts the outline midway between outlines
 # that lie further apart, but lets an expert who left out a whole part erase more of it, and costs time. Set on crowd
-# workers' outlines: see docs/benchmarks.md.
+# workers' outlines: see docs/explanation/benchmarks.md.
 MAX_DISTANCE_PIXELS = 32
 TIE_TOLERANCE = 1e-9  # of the limit: sums this close are equal, so that the stated rule and not rounding decides
 

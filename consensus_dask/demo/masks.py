@@ -1,14 +1,14 @@
 """A small generated corpus: cells outlined by five simulated experts, whose typical errors the scores should show."""
 
-from io import BytesIO
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
+from scipy.ndimage import distance_transform_edt
 
 from consensus_dask.core.types import Array, Floats
-from consensus_dask.io import files
+from consensus_dask.demo.saving import save_new_picture
 
+N_IMAGES = 24
 IMAGE_SIDE = 192  # pixels
 CELL_SPACING = 32  # pixels; about a cell's diameter, so that some cells touch and can be merged
 
@@ -80,8 +80,19 @@ def write_corpus(folder: str, images: int) -> None:
         truth, masks = generate(index)
         by_subfolder = {"truth": truth} | {f"masks/{name}": mask for name, mask in masks.items()}
         for subfolder, mask in by_subfolder.items():
-            url = f"{folder}/{subfolder}/field{index:02}.png"
-            if not files.exists(url):
-                content = BytesIO()
-                Image.fromarray(mask).save(content, "PNG")
-                files.write(url, content.getvalue())
+            save_new_picture(f"{folder}/{subfolder}/field{index:02}.png", mask)
+
+
+def write_tutorial(folder: str) -> None:
+    """Write the corpus with photos/{image}.png, and with one slip: a mask that was saved under another image's name."""
+    save_new_picture(f"{folder}/masks/careful/field09.png", generate(8)[1]["careful"])
+    write_corpus(folder, N_IMAGES)
+    for index in range(N_IMAGES):
+        save_new_picture(f"{folder}/photos/field{index:02}.png", _photograph(generate(index)[0], index))
+
+
+def _photograph(truth: Array, seed: int) -> Array:
+    """Return a grainy picture of the true cells, each of which is dim towards its outline."""
+    is_inside = (truth > 0) & ~np.any(np.gradient(truth.astype(float)), axis=0)
+    brightness = 30 + 130 * np.tanh(np.asarray(distance_transform_edt(is_inside)) / 4)
+    return np.random.default_rng(seed).normal(brightness, 10).clip(0, 255).astype(np.uint8)
