@@ -13,6 +13,7 @@ from scale import scale, workers
 from shapes import boxes, matching, outlines, slide
 from sweep import commands, functions
 from tables import features, labelled, large, pools, speed, table1
+from typical import typical
 
 MASKS, TABLES = (
     (bsds, objects, crowd, classes, scores, solver, corpus, huge, scale, workers),
@@ -20,7 +21,7 @@ MASKS, TABLES = (
 )
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for benchmark in (*MASKS, matching, outlines, slide, boxes, *TABLES, functions, commands, busy)
+    for benchmark in (*MASKS, matching, outlines, slide, boxes, *TABLES, functions, commands, busy, typical)
 }
 
 if __name__ == "__main__":

@@ -23,4 +23,4 @@ from .segmentation.regions.superpixels import superpixels as superpixels
 from .segmentation.scores.evaluation import Evaluation as Evaluation
 from .solver import Solution as Solution
 from .store.results import Results as Results
-from .workflows.stored_clustering import ClusteringEvaluation as ClusteringEvaluation
+from .workflows.clusterings.stored import ClusteringEvaluation as ClusteringEvaluation

@@ -6,7 +6,7 @@ import numpy as np
 import shapely
 
 from consensus_dask.objects.builder import ShapeBuilder
-from consensus_dask.objects.shapes import Readings
+from consensus_dask.objects.geometry.shapes import Readings
 
 
 def box(x, y, width, height, name="cat", **fields):

@@ -20,7 +20,9 @@ import consensus_dask as cd
 from consensus_dask.demo import write_corpus
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+TUTORIALS = runpy.run_path(str(ROOT / "docs/tutorials/run.py"))
+NUMBER = r"-?\d+\.\d+"
 
 
 def blocks(page, language):
@@ -65,7 +67,8 @@ def test_the_commands_and_the_code_on_a_store():
 
 
 @pytest.mark.parametrize(
-    ("page", "name", "labels"), [("README.md", "result", [[1, 1, 2, 2, 0]]), ("docs/explanation/solver.md", "solution", [0, 0, 1])]
+    ("page", "name", "labels"),
+    [("README.md", "result", [[1, 1, 2, 2, 0]]), ("docs/explanation/solver.md", "solution", [0, 0, 1])],
 )
 def test_a_pages_code_gives_what_it_says(page, name, labels):
     exec(code := blocks(page, "python"), names := {})
@@ -73,7 +76,7 @@ def test_a_pages_code_gives_what_it_says(page, name, labels):
 
 
 def test_the_page_on_objects_runs():
-    exec(blocks("docs/objects.md", "python"), names := {})
+    exec(blocks("docs/guides/objects.md", "python"), names := {})
     assert [each["category_id"] for each in names["result"].annotations] == ["cat"]
 
 
@@ -83,13 +86,19 @@ def test_the_page_on_mask_files_runs():
 
 
 def test_the_page_on_clusterings_runs():
-    exec(blocks("docs/combining.md", "python"), names := {})
+    exec(blocks("docs/guides/clusterings.md", "python"), names := {})
     assert all(set(names[model].labels_) == {0, 1} for model in ("best", "own", "paper"))
 
 
-def test_the_reference_is_current():
-    writer = runpy.run_path(str(ROOT / "docs/write_reference.py"))
-    assert writer["PAGE"].read_text("utf-8") == writer["page"](), "run python docs/write_reference.py"
+@pytest.mark.parametrize("page", TUTORIALS["PAGES"], ids=lambda path: path.stem)
+def test_a_tutorial_prints_what_it_shows(page, tmp_path, monkeypatch):
+    """After a change that is meant, `make tutorials` brings the pages up to date."""
+    monkeypatch.chdir(tmp_path)
+    texts = page.read_text("utf-8"), TUTORIALS["with_fresh_output"](page.read_text("utf-8"))
+    shown, printed = (re.sub(rf"in {NUMBER} s", "in some seconds", text) for text in texts)
+    assert re.sub(NUMBER, "#", printed).split() == re.sub(NUMBER, "#", shown).split()
+    numbers = [list(map(float, re.findall(NUMBER, text))) for text in (shown, printed)]
+    assert numbers[1] == pytest.approx(numbers[0], abs=0.011)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
@@ -99,7 +108,7 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], anchor
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], anchor
 
 
 def test_the_benchmarks_can_be_started():

@@ -16,7 +16,7 @@ from consensus_dask.store.layout import Store
 from consensus_dask.store.opening import open_corpus
 from consensus_dask.store.results import Results
 from consensus_dask.workflows.fuse import fuse
-from consensus_dask.workflows.request import FuseRequest
+from consensus_dask.workflows.fusing.request import FuseRequest
 
 log = logging.getLogger(__name__)
 

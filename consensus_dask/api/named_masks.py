@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from consensus_dask.errors import InputError
-from consensus_dask.io.corpus.class_files import gather_mask
-from consensus_dask.io.corpus.names import ReadMask, class_entries, with_corpus_values
+from consensus_dask.io.corpus.classes.class_files import gather_mask
+from consensus_dask.io.corpus.classes.names import ReadMask, class_entries, with_corpus_values
 from consensus_dask.io.masks import Mask
 from consensus_dask.options import Options
 from consensus_dask.segmentation.image import Masks
 from consensus_dask.segmentation.layers import flatten
-from consensus_dask.workflows.class_names import with_named_classes
+from consensus_dask.workflows.fusing.class_names import with_named_classes
 
 
 def masks_of_named_classes(by_expert: Mapping[Any, Any], options: Options) -> tuple[Masks, Options]:

@@ -15,8 +15,8 @@ from consensus_dask.objects.annotations import Annotation, enter_annotations
 from consensus_dask.objects.builder import ShapeBuilder, points_left_out
 from consensus_dask.objects.fuse import fuse_readings
 from consensus_dask.objects.fusion import ObjectFusion
-from consensus_dask.objects.scores import score_readings
-from consensus_dask.objects.shapes import Readings
+from consensus_dask.objects.geometry.shapes import Readings
+from consensus_dask.objects.scoring.experts import score_readings
 from consensus_dask.options import Options
 from consensus_dask.options.checks import checked_radius, checked_time_limit
 from consensus_dask.options.quorum import Quorum, checked_quorum

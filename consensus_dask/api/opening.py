@@ -42,7 +42,7 @@ def open_results(out: Pathlike) -> "Results[Any] | Consensus":
     store = Store.at(out)
     if isinstance(opened := open_store(store), Results):
         return opened
-    from consensus_dask.workflows.stored_clustering import with_recut  # a corpus needs none of those layers
+    from consensus_dask.workflows.clusterings.stored import with_recut  # a corpus needs none of those layers
 
     return with_recut(store, opened, estimator_for)
 

@@ -18,10 +18,10 @@ from consensus_dask.store.results import Results
 from consensus_dask.store.schema import ClusteringHeader
 from consensus_dask.workflows.evaluate import evaluate_store
 from consensus_dask.workflows.export import export_store
-from consensus_dask.workflows.export_plan import ExportFormats
+from consensus_dask.workflows.exporting.plan import ExportFormats
 
 if TYPE_CHECKING:
-    from consensus_dask.workflows.stored_clustering import ClusteringEvaluation
+    from consensus_dask.workflows.clusterings.stored import ClusteringEvaluation
 
 
 def evaluate(
@@ -73,7 +73,7 @@ def evaluate(
     worker_options = WorkerOptions.of(workers, scheduler, cluster)
     progress = checked_progress(progress)
     if isinstance(_store_of(store).header(), ClusteringHeader):
-        from consensus_dask.workflows.stored_clustering import evaluate_clustering
+        from consensus_dask.workflows.clusterings.stored import evaluate_clustering
 
         return evaluate_clustering(_store_of(store), None if reference is None else str(reference), worker_options)
     evaluation = evaluate_store(_store_of(store), _absolute_if_given(reference), worker_options, progress)
@@ -149,7 +149,7 @@ def export(
     at, results, dest = _store_of(store), open_results(_store_of(store).url), absolute(dest)
     with ExitStack() as stack:
         if k is not None:
-            from consensus_dask.workflows.stored_clustering import cut_for_export
+            from consensus_dask.workflows.clusterings.stored import cut_for_export
 
             if isinstance(results, Results):
                 raise InputError("k is the number of clusters of a clustering, and this store holds a corpus")

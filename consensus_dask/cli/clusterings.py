@@ -40,7 +40,12 @@ table_options = stacked(
     click.option("-k", type=click.IntRange(1), metavar="K", help="The number of clusters. [default: found]"),
     column_options,
     click.option(
-        "--seed", "random_state", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="[default: 0]"
+        "--seed",
+        "random_state",
+        type=click.IntRange(0, 2**32 - 1),
+        default=0,
+        metavar="N",
+        help="The seed of all that is drawn at random. [default: 0]",
     ),
 )
 
@@ -70,7 +75,9 @@ def _table_source(path: str, options: dict[str, Any], *, has_features: bool) -> 
 @click.command()
 @click.argument("table")
 @table_options
-@click.option("--method", type=click.Choice(list(COMBINE_METHODS)), help=f"[default: {DEFAULT_COMBINE_METHOD}]")
+@click.option(
+    "--method", type=click.Choice(list(COMBINE_METHODS)), help=f"How to merge. [default: {DEFAULT_COMBINE_METHOD}]"
+)
 @click.option(
     "--kind",
     type=click.Choice(TABLE_KINDS),
@@ -126,12 +133,20 @@ def combine(table: str, noise: str, coassociation: bool, **given: Any) -> None:
     "n_members",
     type=click.IntRange(1),
     metavar="N",
-    help="[default: 18 to 360, by the rows; 100 for pivot]",
+    help="How many clusterings to make. [default: 18 to 360, by the rows; 100 for pivot]",
 )
 @click.option("--metric", type=click.Choice(METRICS), help="How rows are compared. [default: euclidean]")
-@click.option("--criterion", type=click.Choice(PIVOT_CRITERIA), help="For pivot. [default: maxsumdiff]")
-@click.option("--reference", type=click.Choice(PIVOT_REFERENCES), help="For pivot. [default: likeliest]")
-@click.option("--last-step", type=click.Choice(PIVOT_LAST_STEPS), help="For pivot. [default: kmeans]")
+@click.option(
+    "--criterion", type=click.Choice(PIVOT_CRITERIA), help="For pivot: how pivots are picked. [default: maxsumdiff]"
+)
+@click.option(
+    "--reference",
+    type=click.Choice(PIVOT_REFERENCES),
+    help="For pivot: the clustering in whose groups they are picked. [default: likeliest]",
+)
+@click.option(
+    "--last-step", type=click.Choice(PIVOT_LAST_STEPS), help="For pivot: what is started from them. [default: kmeans]"
+)
 @overwriting
 @where_it_runs
 def cluster_command(features: str, k: int | None, method: str, **given: Any) -> None:
@@ -168,7 +183,7 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
     "--features-in",
     "lying",
     type=click.Choice(["columns", "rows"]),
-    help="[default: as for cluster; for AnnData, columns]",
+    help="Give rows where each column is an item. [default: as for cluster; for AnnData, columns]",
 )
 @click.option("--overwrite", is_flag=True, help="Replace DEST, or the columns that were added to it before.")
 @where_it_runs

@@ -21,13 +21,13 @@ from consensus_dask.model.agreement import TWO_EXPERTS_NOTE
 from consensus_dask.segmentation.scores.evaluation import ALL_EXPERTS, CONSENSUS, REFERENCE, Evaluation
 from consensus_dask.segmentation.scores.pooling import describe_standings
 from consensus_dask.store.tables import MAIN_SCORES, Tables
-from consensus_dask.workflows.fuse import Overview
-from consensus_dask.workflows.preview import Preview
-from consensus_dask.workflows.request import Decision
+from consensus_dask.workflows.fusing.preview import Preview
+from consensus_dask.workflows.fusing.request import Decision
+from consensus_dask.workflows.fusing.summary import Overview
 
 if TYPE_CHECKING:
-    from consensus_dask.workflows.clustering import Clustered
-    from consensus_dask.workflows.stored_clustering import ClusteringEvaluation
+    from consensus_dask.workflows.clusterings.running import Clustered
+    from consensus_dask.workflows.clusterings.stored import ClusteringEvaluation
 
 # How many are printed before the rest is only counted, so that a summary fits a screen.
 LISTED = 5

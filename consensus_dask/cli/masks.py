@@ -26,7 +26,7 @@ def label_or_none(text: str) -> int | None:
     type=click.Choice(KINDS),
     help="Ids that are arbitrary, ids that mean the same to all, or shapes that may overlap. [default: from the files]",
 )
-@click.option("--method", type=click.Choice(list(FUSE_METHODS)), help=f"[default: {DEFAULT_METHODS}]")
+@click.option("--method", type=click.Choice(list(FUSE_METHODS)), help=f"How to merge. [default: {DEFAULT_METHODS}]")
 @click.option(
     "--superpixels",
     metavar="FILES|slic",
@@ -112,8 +112,8 @@ def fuse(
     from consensus_dask.cli import display
     from consensus_dask.io.corpus.images import Inputs
     from consensus_dask.workflows import fuse as workflow
-    from consensus_dask.workflows.preview import preview
-    from consensus_dask.workflows.request import FuseRequest
+    from consensus_dask.workflows.fusing.preview import preview
+    from consensus_dask.workflows.fusing.request import FuseRequest
 
     started, inputs = time.monotonic(), Inputs.of(source, superpixels, images, exclude, corrections, blank, rename)
     request = FuseRequest(inputs, store_at(out), Options(**options), slots, overwrite, verify)

@@ -43,7 +43,10 @@ def where_it_runs(command: Command) -> Command:
     """Add `--workers`, `--scheduler` and `--cluster` to a command, which gets all three as `worker_options`."""
 
     @click.option(
-        "--workers", type=click.IntRange(1), metavar="N", help=f"[default: one a core, or {QUEUED_WORKERS} in a queue]"
+        "--workers",
+        type=click.IntRange(1),
+        metavar="N",
+        help=f"How many Dask workers to start. [default: one a core, or {QUEUED_WORKERS} in a queue]",
     )
     @click.option("--scheduler", metavar="ADDRESS", help="Join this Dask scheduler. [default: $DASK_SCHEDULER_ADDRESS]")
     @click.option("--cluster", type=click.Choice(QUEUES), help="Submit the workers to this queue.")

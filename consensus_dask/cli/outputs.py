@@ -17,7 +17,9 @@ from consensus_dask.options.formats import EXPORTED_FORMATS, EXPORTED_TABLES
     type=click.Choice(EXPORTED_FORMATS),
     help="The format of the masks or objects. [default: the input's]",
 )
-@click.option("--tables", type=click.Choice(list(EXPORTED_TABLES)), default="csv", help="[default: csv]")
+@click.option(
+    "--tables", type=click.Choice(list(EXPORTED_TABLES)), default="csv", help="The format of the tables. [default: csv]"
+)
 @click.option("--soft", is_flag=True, help="Also write, for each class, the share of the experts who gave it.")
 @click.option("-k", type=click.IntRange(1), metavar="K", help="Export a clustering with K clusters instead.")
 @click.option(

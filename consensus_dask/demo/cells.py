@@ -44,7 +44,8 @@ def _cells(random: np.random.Generator) -> tuple[Floats, list[str]]:
     of_cell = np.repeat(np.arange(len(TYPES)), list(TYPES.values()))
     first = random.integers(len(TYPES), size=N_DOUBLETS)
     second = (first + 2) % len(TYPES)
-    embedding = random.normal(np.r_[centres[of_cell], (centres[first] + centres[second]) / 2])
+    means = np.concatenate([centres[of_cell], (centres[first] + centres[second]) / 2])
+    embedding = means + random.normal(size=means.shape)
     true_types = np.r_[np.array(list(TYPES))[of_cell], ["doublet"] * N_DOUBLETS]
     order = random.permutation(len(embedding))
     return embedding[order], true_types[order].tolist()

@@ -95,4 +95,4 @@ def _photograph(truth: Array, seed: int) -> Array:
     """Return a grainy picture of the true cells, each of which is dim towards its outline."""
     is_inside = (truth > 0) & ~np.any(np.gradient(truth.astype(float)), axis=0)
     brightness = 30 + 130 * np.tanh(np.asarray(distance_transform_edt(is_inside)) / 4)
-    return np.random.default_rng(seed).normal(brightness, 10).clip(0, 255).astype(np.uint8)
+    return np.asarray(np.random.default_rng(seed).normal(brightness, 10).clip(0, 255), np.uint8)

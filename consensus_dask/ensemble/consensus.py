@@ -99,7 +99,8 @@ class Consensus:
     has_structure : bool
         Whether there are clusters beyond chance. If not, and no k was given, there is one cluster.
     by_k : DataFrame
-        The evidence for each number of clusters, which docs/explanation/scores.md explains. The choice is made on `score`.
+        The evidence for each number of clusters, which docs/explanation/scores.md explains. The choice is made on
+        `score`.
 
     Examples
     --------

@@ -59,7 +59,8 @@ def scores(
 
     References
     ----------
-    Kirillov, He, Girshick, Rother and Dollár, "Panoptic segmentation", CVPR 2019. docs/explanation/scores.md defines every score.
+    Kirillov, He, Girshick, Rother and Dollár, "Panoptic segmentation", CVPR 2019. docs/explanation/scores.md defines
+    every score.
 
     Examples
     --------

@@ -9,8 +9,8 @@ probability θ1[l]. A pair belongs together with prior probability p. The E-step
                  log((1 - θ1[l]) / θ0[l])    if expert l splits it,
 
 where s[i, j] is the pair's weight. That is correlation clustering, which the solver does. The M-step sets θ and p to
-their frequencies in that partition. These are equations 6 to 9 of the FBES paper (see docs/reference/papers.md), but for the
-one that is added to each count to keep the logarithms finite.
+their frequencies in that partition. These are equations 6 to 9 of the FBES paper (see docs/reference/papers.md), but
+for the one that is added to each count to keep the logarithms finite.
 """
 
 from typing import NamedTuple, Protocol

@@ -18,7 +18,7 @@ import numpy as np
 from consensus_dask.core.grouping import contingency, group_sums, renumber
 from consensus_dask.core.types import Bools, Floats, Ints
 from consensus_dask.errors import InputError
-from consensus_dask.model.atoms import Atoms, list_votes
+from consensus_dask.model.atoms import Atoms
 
 # Between these two ratios the user is asked. A wider band asks more often, and guesses wrongly less often.
 MIN_RATIO_FOR_CLASSES = 0.9
@@ -109,8 +109,7 @@ def find_smoothed_masks(atoms: Atoms) -> list[int]:
         """Sum an array of shape (n_groups,) over each expert's groups."""
         return group_sums(atoms.group_column, by_group, atoms.n_experts)
 
-    atom, group = list_votes(atoms.groups)
-    foreground_size = group_sums(group, atoms.sizes[atom], atoms.n_groups) * atoms.is_foreground
+    foreground_size = atoms.sum_by_group(atoms.sizes) * atoms.is_foreground
     value = atoms.group_value
     is_grey = (value > 0) & (value < 255)
     has_many_greys = sum_by_expert(is_grey) >= MIN_GREY_LEVELS

@@ -33,6 +33,8 @@ FIT = 2 / 3
 MIN_PART = 1 / 8
 # Atoms are tried again only near a segment of which this share has come or gone since they last were.
 MIN_CHANGE = 1 / 32
+# The contingency table is looked through again after so many moves for each segment. Until then targets may be stale.
+MOVES_BETWEEN_SCANS = 1 / 32
 
 
 class Parts(NamedTuple):
@@ -83,10 +85,8 @@ class _Search:
         atoms, parts, segments, earlier = self._atoms, self._parts(), self.segments, self._when_atoms_were_tried
         tried = np.flatnonzero(share_agreeing(atoms.groups, parts.fitting_segment, segments) <= FIT)
         if earlier is not None:
-            moved, sizes = (
-                np.flatnonzero(earlier != segments),
-                group_sums(segments, atoms.sizes, self._partition.n_numbers),
-            )
+            moved = np.flatnonzero(earlier != segments)
+            sizes = group_sums(segments, atoms.sizes, self._partition.n_numbers)
             change = group_sums(np.r_[earlier[moved], segments[moved]], np.tile(atoms.sizes[moved], 2), len(sizes))
             has_changed = change >= MIN_CHANGE * sizes
             is_near = np.bincount(parts.group, has_changed[parts.segment], atoms.n_groups)
@@ -133,7 +133,8 @@ class _Search:
 
     def _parts(self, may_be_stale: bool = True) -> Parts:
         """Look through the contingency table, unless little has moved since. A move's gain is exact in any case."""
-        if self._known_parts is None or self._n_moves_since > may_be_stale * MIN_CHANGE * self._partition.n_numbers:
+        max_moves = MOVES_BETWEEN_SCANS * self._partition.n_numbers if may_be_stale else 0
+        if self._known_parts is None or self._n_moves_since > max_moves:
             self._n_moves_since = 0
             partition, sizes = self._partition, group_sums(self.segments, self._atoms.sizes)
             table = partition.keys, partition.counts, partition.shift, partition.size_group

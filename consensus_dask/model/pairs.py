@@ -17,7 +17,8 @@ from consensus_dask.model.classes import ClassVotes
 from consensus_dask.model.matching import best_matching
 
 # An expert is an outlier below this share of the median expert's IoU with the closer half of the others. A higher share
-# drops careless masks more surely, and more often a sound one. Set on crowd workers' outlines: see docs/explanation/benchmarks.md.
+# drops careless masks more surely, and more often a sound one. Set on crowd workers' outlines: see
+# docs/explanation/benchmarks.md.
 MIN_SHARE_OF_MEDIAN = 0.75
 # Both bound the memory of one step, at the cost of more steps. Neither affects the result.
 ATOMS_PER_BATCH = 2**12

@@ -12,10 +12,16 @@ from pycocotools import mask as rle
 
 from consensus_dask.errors import InputError
 from consensus_dask.objects.builder import SKELETONS, ShapeBuilder
+from consensus_dask.objects.geometry.pixels import (
+    MAX_PIXELS,
+    Size,
+    decode_run_lengths,
+    run_lengths_of,
+    trace_run_lengths,
+)
+from consensus_dask.objects.geometry.polygons import Fill, as_one_ring
+from consensus_dask.objects.geometry.shapes import Form
 from consensus_dask.objects.items import SUPPORT, Entry, Item
-from consensus_dask.objects.pixels import MAX_PIXELS, Size, decode_run_lengths, run_lengths_of, trace_run_lengths
-from consensus_dask.objects.polygons import Fill, as_one_ring
-from consensus_dask.objects.shapes import Form
 
 RATER_FIELDS = ("rater_id", "rater", "annotator_id", "annotator", "expert")
 NOT_ATTRIBUTES = frozenset([*RATER_FIELDS, *SUPPORT, "rotation"])

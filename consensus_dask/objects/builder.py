@@ -14,9 +14,9 @@ from consensus_dask.core.jit import kernel
 from consensus_dask.core.names import class_key
 from consensus_dask.core.types import Floats, Ints
 from consensus_dask.errors import InputError
-from consensus_dask.objects.edges import areas_of, ring_area
-from consensus_dask.objects.polygons import Fill, are_simple, clipped, filled, parts_of
-from consensus_dask.objects.shapes import (
+from consensus_dask.objects.geometry.edges import areas_of, ring_area
+from consensus_dask.objects.geometry.polygons import Fill, are_simple, clipped, filled, parts_of
+from consensus_dask.objects.geometry.shapes import (
     NO_ATTRIBUTES,
     NO_CLASS,
     SLICES_PER_FRAME,

@@ -7,14 +7,20 @@ import numpy as np
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Floats, Ints
 from consensus_dask.model.agreement import votes_needed
-from consensus_dask.objects.boxes import merge_boxes, precision_weights
-from consensus_dask.objects.drawings import Drawings, Matched, find_drawings
-from consensus_dask.objects.matching import match_shapes
-from consensus_dask.objects.members import ClassVote, Members, summed_inner_iou, vote_on_attributes, vote_on_classes
-from consensus_dask.objects.merging import merge_shapes
-from consensus_dask.objects.overlaps import Overlaps, find_overlaps
-from consensus_dask.objects.shapes import Form, Readings, Shapes
-from consensus_dask.objects.sorting import sorted_by
+from consensus_dask.objects.geometry.overlaps import Overlaps, find_overlaps
+from consensus_dask.objects.geometry.shapes import Form, Readings, Shapes
+from consensus_dask.objects.geometry.sorting import sorted_by
+from consensus_dask.objects.method.boxes import merge_boxes, precision_weights
+from consensus_dask.objects.method.drawings import Drawings, Matched, find_drawings
+from consensus_dask.objects.method.matching import match_shapes
+from consensus_dask.objects.method.members import (
+    ClassVote,
+    Members,
+    summed_inner_iou,
+    vote_on_attributes,
+    vote_on_classes,
+)
+from consensus_dask.objects.method.merging import merge_shapes
 from consensus_dask.objects.table import FusedObjects
 from consensus_dask.options import Options
 
@@ -97,11 +103,9 @@ def _number_objects(bounds: Floats, image: Ints, group: Ints) -> tuple[Ints, Int
     Objects are numbered by image, those that most experts drew first, and then from the top of the image down.
     """
     n_objects = group.max() + 1 if len(group) else 0
-    n_drawings, rank, place = (
-        np.zeros(n_objects, np.int64),
-        np.zeros(n_objects, np.int64),
-        np.zeros(n_objects, np.int64),
-    )
+    n_drawings = np.zeros(n_objects, np.int64)
+    rank = np.zeros(n_objects, np.int64)
+    place = np.zeros(n_objects, np.int64)
     for row in range(len(group)):
         n_drawings[group[row]] += 1
         rank[group[row]] = (image[row] + 1) * MAX_DRAWINGS - n_drawings[group[row]]

@@ -13,10 +13,10 @@ from consensus_dask.core.types import Array
 from consensus_dask.core.words import count
 from consensus_dask.model.agreement import TWO_EXPERTS_NOTE
 from consensus_dask.objects.annotations import as_annotation
+from consensus_dask.objects.geometry.pixels import Size, paint, size_that_holds
 from consensus_dask.objects.items import Entry, items_of
-from consensus_dask.objects.pixels import Size, paint, size_that_holds
-from consensus_dask.objects.scores import SCORES, Scores
-from consensus_dask.objects.sums import ObjectSums
+from consensus_dask.objects.scoring.experts import SCORES, Scores
+from consensus_dask.objects.scoring.sums import ObjectSums
 from consensus_dask.objects.table import FusedObjects
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from consensus_dask.core.types import Floats
-from consensus_dask.objects.edges import areas_of
-from consensus_dask.objects.polygons import are_simple, filled, parts_of
-from consensus_dask.objects.shapes import NO_CLASS, Shapes
+from consensus_dask.objects.geometry.edges import areas_of
+from consensus_dask.objects.geometry.polygons import are_simple, filled, parts_of
+from consensus_dask.objects.geometry.shapes import NO_CLASS, Shapes
 
 DECIMALS = 2  # of a pixel, to which annotation tools round too
 SUPPORT = ("votes", "agreement")  # the names under which an object carries them, and which a reader passes over

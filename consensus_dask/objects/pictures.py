@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 from consensus_dask.core.names import class_key
 from consensus_dask.core.types import Array, Floats
 from consensus_dask.errors import InputError
-from consensus_dask.objects.pixels import Size, size_that_holds
-from consensus_dask.objects.shapes import NO_CLASS, Shapes, text_hash
+from consensus_dask.objects.geometry.pixels import Size, size_that_holds
+from consensus_dask.objects.geometry.shapes import NO_CLASS, Shapes, text_hash
 from consensus_dask.objects.table import FusedObjects
 from consensus_dask.plotting.scenes import BACKDROP_RGB, CONFIDENCE_COLORMAP, Scene, dim_photo, label_colours
 from consensus_dask.plotting.views import PICTURE_SIDE
@@ -82,11 +82,9 @@ def draw_objects(objects: FusedObjects, readings: Sequence[Shapes], size: Size |
     backdrop, colormap = window.backdrop(photo), colormaps[CONFIDENCE_COLORMAP]
     consensus, confidence = backdrop.copy(), Image.new("RGB", window.picture_size, colormap(1.0, bytes=True)[:3])
     colours = label_colours(np.array([text_hash(class_key(name)) % 997 for name in (*shapes.classes, "")]))
-    on_consensus, on_confidence, shown = (
-        ImageDraw.Draw(consensus),
-        ImageDraw.Draw(confidence),
-        list(window.visible(shapes)),
-    )
+    on_consensus = ImageDraw.Draw(consensus)
+    on_confidence = ImageDraw.Draw(confidence)
+    shown = list(window.visible(shapes))
     for row, rings in shown:
         for ring in rings:
             on_confidence.line(ring.ravel().tolist(), colormap(agreement[row], bytes=True)[:3], 3)

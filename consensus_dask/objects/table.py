@@ -13,10 +13,8 @@ from pandas.api.internals import create_dataframe_from_blocks
 from consensus_dask.core.grouping import label_rows
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Bools, Floats, Ints
-from consensus_dask.objects.drawings import DRAWN, MERGED, NOT_DRAWN, SPLIT
-from consensus_dask.objects.edges import areas_of
-from consensus_dask.objects.items import Entry
-from consensus_dask.objects.shapes import (
+from consensus_dask.objects.geometry.edges import areas_of
+from consensus_dask.objects.geometry.shapes import (
     NO_ATTRIBUTES,
     NO_CLASS,
     Form,
@@ -26,6 +24,8 @@ from consensus_dask.objects.shapes import (
     ranges,
     starts,
 )
+from consensus_dask.objects.items import Entry
+from consensus_dask.objects.method.drawings import DRAWN, MERGED, NOT_DRAWN, SPLIT
 
 FORM_NAMES = np.array([form.name.lower().replace("_", " ") for form in Form], object)
 COLUMNS = (
@@ -166,11 +166,9 @@ class Tally(NamedTuple):
 def _tally(image: Ints, kept: Bools, label: Ints, drawing: Ints, given: Ints, n_experts: Ints, expert: Ints) -> Tally:
     """Go through the slots once, while `reading` follows the first reading of the image `at`."""
     n_objects, slot, at, reading, n_kept = len(image), 0, 0, 0, 0
-    votes, number, pattern = (
-        np.zeros(n_objects, np.int64),
-        np.zeros(n_objects, np.int64),
-        np.zeros((n_objects, 1), np.int64),
-    )
+    votes = np.zeros(n_objects, np.int64)
+    number = np.zeros(n_objects, np.int64)
+    pattern = np.zeros((n_objects, 1), np.int64)
     tally = Tally(votes, np.zeros(n_objects), number, pattern, np.zeros((n_objects, 5), np.int64))
     for row in range(n_objects):
         while at < image[row]:

@@ -15,8 +15,8 @@ from consensus_dask.io.masks.grids import Grid
 from consensus_dask.io.photos import read_photo
 from consensus_dask.io.shapes.source import RELATIVE_SIDE
 from consensus_dask.objects.fusion import ObjectFusion
+from consensus_dask.objects.geometry.shapes import Shapes
 from consensus_dask.objects.pictures import draw_objects
-from consensus_dask.objects.shapes import Shapes
 from consensus_dask.options.formats import PHOTO_SUFFIXES, suffix_of
 from consensus_dask.plotting.scenes import Scene, draw_scene
 from consensus_dask.reporting import page

@@ -113,10 +113,8 @@ def _classes(results: Results[Any]) -> pd.DataFrame:
     """Return a row a class: how many images have it, and the experts' mean scores, weighted by its pixels or
     objects.
     """
-    scores, weights = (
-        results.class_scores.filter(["dice", "iou", "object_f1"]),
-        results.class_scores[_amount(results)] + 1,
-    )
+    scores = results.class_scores.filter(["dice", "iou", "object_f1"])
+    weights = results.class_scores[_amount(results)] + 1
     table = scores.mul(weights, axis=0).groupby("class").sum().div(weights.groupby("class").sum(), axis=0)
     n_images = results.images_by_class()
     table["images"] = [n_images[value] for value in table.index]

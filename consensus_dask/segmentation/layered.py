@@ -87,11 +87,9 @@ def _pool_scores(tables: Sequence[pd.DataFrame], by_layer: Sequence[Counts]) -> 
 
     shared, total = np.zeros((2, len(table), len(table)))
     have_met, above = np.zeros(shared.shape, bool), np.triu_indices(len(table), 1)
-    shared[above], total[above], have_met[above] = (
-        summed("shared"),
-        np.nan_to_num(summed("total")),
-        ~np.isnan(summed("total")),
-    )
+    shared[above] = summed("shared")
+    total[above] = np.nan_to_num(summed("total"))
+    have_met[above] = ~np.isnan(summed("total"))
     pairs = PairCounts(shared + shared.T, total + total.T, have_met | have_met.T)
     table["dice"] = pairs.mean_by_expert()[0]
     counts = Counts(

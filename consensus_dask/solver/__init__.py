@@ -1,6 +1,7 @@
 """Correlation clustering (multicut) on a weighted graph. This layer knows nothing of images, experts or files.
 
-Start with solve.py, which states the problem and calls the steps in order. docs/explanation/solver.md has a map of the files.
+Start with solve.py, which states the problem and calls the steps in order. docs/explanation/solver.md has a map of the
+files.
 """
 
 from consensus_dask.solver.budget import Budget

@@ -1,1 +1,4 @@
-"""The Zarr store: its formats, its lock, and writing and reading results. docs/reference/store.md describes the layout."""
+"""The Zarr store: its formats, its lock, and writing and reading results.
+
+docs/reference/store.md describes the layout.
+"""

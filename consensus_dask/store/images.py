@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -172,13 +172,7 @@ def save_fusion(
         raise
     scores = [[None if math.isnan(x) else x for x in column] for column in fusion.experts.to_numpy().T.tolist()]
     record = Record(
-        name=image.name,
-        masks=[StoredMask(*mask) for mask in image.masks],
-        superpixels=image.superpixels,
-        photo=image.photo,
-        correction=image.correction,
-        class_files=list(image.class_files),
-        correction_names=image.correction_names,
+        **_input_fields(image),
         stamp=stamp,
         recipe=recipe,
         files=checksums,
@@ -203,19 +197,22 @@ def save_fusion(
 
 def save_failure(store: Store, image: Image, cause: str) -> FailedRecord:
     """Record that an image failed. Its earlier arrays stay, and their record is kept inside this one."""
-    record = FailedRecord(
-        name=image.name,
-        masks=[StoredMask(*mask) for mask in image.masks],
-        superpixels=image.superpixels,
-        photo=image.photo,
-        correction=image.correction,
-        class_files=list(image.class_files),
-        correction_names=image.correction_names,
-        error=cause,
-        earlier=last_result(read_record(store, image.name)),
-    )
+    record = FailedRecord(**_input_fields(image), error=cause, earlier=last_result(read_record(store, image.name)))
     replace_record(store, record)
     return record
+
+
+def _input_fields(image: Image) -> dict[str, Any]:
+    """Return the fields of a record that name an image and its files."""
+    return {
+        "name": image.name,
+        "masks": [StoredMask(*mask) for mask in image.masks],
+        "superpixels": image.superpixels,
+        "photo": image.photo,
+        "correction": image.correction,
+        "class_files": list(image.class_files),
+        "correction_names": image.correction_names,
+    }
 
 
 def replace_record(store: Store, record: Record | FailedRecord) -> None:

@@ -10,8 +10,8 @@ import pandas as pd
 
 from consensus_dask.core.types import Array
 from consensus_dask.errors import NotInFormat1
-from consensus_dask.io.corpus.gather import CURATOR
 from consensus_dask.io.corpus.images import Image, ImagesByName
+from consensus_dask.io.corpus.shapes.gather import CURATOR
 from consensus_dask.segmentation.fusion import Fusion
 from consensus_dask.segmentation.legend import class_labels, colour_name, with_class_names
 from consensus_dask.segmentation.scores.objects import corpus_objects_table

@@ -12,10 +12,10 @@ import pandas as pd
 from consensus_dask.core.grouping import contingency
 from consensus_dask.io.corpus.images import NO_FILE, Image
 from consensus_dask.io.zarr_arrays import METADATA
-from consensus_dask.objects.drawings import DRAWN
 from consensus_dask.objects.fusion import ObjectFusion
-from consensus_dask.objects.shapes import NO_CLASS
-from consensus_dask.objects.sums import NO_CLASS_NAME, ObjectSums
+from consensus_dask.objects.geometry.shapes import NO_CLASS
+from consensus_dask.objects.method.drawings import DRAWN
+from consensus_dask.objects.scoring.sums import NO_CLASS_NAME, ObjectSums
 from consensus_dask.objects.table import COLUMNS
 from consensus_dask.segmentation.scores.tables import Key
 from consensus_dask.store.layout import Store
@@ -88,10 +88,8 @@ class ObjectResults(Results[ObjectFusion]):
         contents.tables.failures |= self.catalogue.failures
         for part in self.parts():
             names, scores = [entry.name for entry in part.record.entries], part.scores
-            n_experts, is_corrected = (
-                np.diff(part.first_reading),
-                (correction := part.array("correction")) != NO_CORRECTION,
-            )
+            n_experts = np.diff(part.first_reading)
+            is_corrected = (correction := part.array("correction")) != NO_CORRECTION
             columns = scores.dispute, n_experts, (n_experts == 1) & ~is_corrected, is_corrected, part.gap == 0, part.gap
             rows = zip(names, *(column.tolist() for column in columns), repeat(True))
             contents.tables.add_many(rows, part.record.experts, part.expert, scores)

@@ -13,14 +13,14 @@ import numpy as np
 
 from consensus_dask.core.types import Array, Ints
 from consensus_dask.io import files
-from consensus_dask.io.corpus.gather import CURATOR, Gathered, gather
 from consensus_dask.io.corpus.images import Image, MaskFile
+from consensus_dask.io.corpus.shapes.gather import CURATOR, Gathered, gather
 from consensus_dask.io.shapes.vocabulary import Vocabulary
 from consensus_dask.io.zarr_arrays import METADATA, NewArray, write_arrays
 from consensus_dask.objects.fuse import Fused
 from consensus_dask.objects.fusion import ObjectFusion
-from consensus_dask.objects.scores import Scores
-from consensus_dask.objects.shapes import Shapes, starts
+from consensus_dask.objects.geometry.shapes import Shapes, starts
+from consensus_dask.objects.scoring.experts import Scores
 from consensus_dask.objects.table import FusedObjects
 from consensus_dask.store.drafts import CheckedFiles
 from consensus_dask.store.layout import Store, remove_own_files

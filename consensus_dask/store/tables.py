@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from consensus_dask.core.grouping import group_sums, safe_divide
 from consensus_dask.core.types import Bools, Floats, Ints
 from consensus_dask.errors import NotInFormat1
-from consensus_dask.objects.scores import RATIOS, SCORES, Scores
+from consensus_dask.objects.scoring.experts import RATIOS, SCORES, Scores
 from consensus_dask.segmentation.scores.experts import COUNTED_SCORES
 from consensus_dask.segmentation.scores.pooling import PooledRatio, find_standings, rank_suspects
 from consensus_dask.store.schema import FailedRecord, Record

@@ -14,7 +14,7 @@ from consensus_dask.features.model import as_numeric_rows, names_of_columns
 from consensus_dask.io.tables import Matrix, TableSource
 from consensus_dask.options import WorkerOptions
 from consensus_dask.store.layout import Store
-from consensus_dask.workflows.clustering import Clustered, Plan, cluster_into_store
+from consensus_dask.workflows.clusterings.running import Clustered, Plan, cluster_into_store
 
 # The last step of the method pivot is fitted on up to so many values, rows × features. More rows place its centres
 # better, and all are held by the client: 134 MB in float64.

@@ -14,7 +14,7 @@ from consensus_dask.io.tables import Matrix, TableSource
 from consensus_dask.options import CombineOptions, WorkerOptions
 from consensus_dask.store.clusterings import check_room
 from consensus_dask.store.layout import Store
-from consensus_dask.workflows.clustering import Clustered, Plan, cluster_into_store
+from consensus_dask.workflows.clusterings.running import Clustered, Plan, cluster_into_store
 
 
 def combine(

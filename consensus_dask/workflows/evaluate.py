@@ -23,14 +23,14 @@ from consensus_dask.execution.images import (
 )
 from consensus_dask.execution.maps import on_workers
 from consensus_dask.io import files
-from consensus_dask.io.corpus.gather import Gathered, gather
 from consensus_dask.io.corpus.images import Image, MaskFile
 from consensus_dask.io.corpus.patterns import folded
 from consensus_dask.io.corpus.read import may_overlap
 from consensus_dask.io.corpus.search import by_image, find_files, gather_classes, with_listed_images
-from consensus_dask.objects.evaluation import evaluate_readings
-from consensus_dask.objects.shapes import Form
-from consensus_dask.objects.sums import NO_CLASS_NAME
+from consensus_dask.io.corpus.shapes.gather import Gathered, gather
+from consensus_dask.objects.geometry.shapes import Form
+from consensus_dask.objects.scoring.evaluation import evaluate_readings
+from consensus_dask.objects.scoring.sums import NO_CLASS_NAME
 from consensus_dask.options import Options, WorkerOptions
 from consensus_dask.options.formats import MASK_FORMAT_OF, SHAPE_SUFFIXES, holds_shapes
 from consensus_dask.segmentation.fuse import find_voters, fuse_masks

@@ -21,9 +21,9 @@ from consensus_dask.store.layout import Store
 from consensus_dask.store.mask_results import MaskResults
 from consensus_dask.store.object_results import ObjectResults
 from consensus_dask.store.results import Results
-from consensus_dask.workflows.export_masks import plan_masks
-from consensus_dask.workflows.export_objects import plan_objects
-from consensus_dask.workflows.export_plan import NOTHING, ExportFormats
+from consensus_dask.workflows.exporting.masks import plan_masks
+from consensus_dask.workflows.exporting.objects import plan_objects
+from consensus_dask.workflows.exporting.plan import NOTHING, ExportFormats
 from consensus_dask.workflows.lifecycle import workers_for
 from consensus_dask.workflows.outputs import check_targets, protected_paths
 from consensus_dask.workflows.records import records_read
@@ -43,7 +43,7 @@ def export_store(
 ) -> ExportSummary:
     """Write a store's masks and tables to `dest`. Nothing is written unless every path has passed its checks."""
     if suffix_of(dest) == ".h5ad" and not isinstance(results, Results):
-        from consensus_dask.workflows.stored_clustering import export_to_anndata
+        from consensus_dask.workflows.clusterings.stored import export_to_anndata
 
         return ExportSummary(tables=[f"obs[{name!r}]" for name in export_to_anndata(store, results, dest, overwrite)])
     with records_read(results, worker_options) as options_left:

@@ -28,7 +28,7 @@ from consensus_dask.store.clusterings import load_consensus
 from consensus_dask.store.layout import Store
 from consensus_dask.store.schema import ClusteringHeader
 from consensus_dask.workflows.cluster import by_item
-from consensus_dask.workflows.clustering import TableFiles, opened_table
+from consensus_dask.workflows.clusterings.running import TableFiles, opened_table
 from consensus_dask.workflows.outputs import check_targets
 
 ANNDATA_SUFFIXES = {".h5ad", ".zarr"}

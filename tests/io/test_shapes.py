@@ -17,7 +17,7 @@ from pycocotools.coco import COCO
 
 import consensus_dask as cd
 from consensus_dask.io.shapes import open_shapes
-from consensus_dask.objects.edges import areas_of
+from consensus_dask.objects.geometry.edges import areas_of
 from consensus_dask.options.formats import SHAPE_FORMATS
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__")

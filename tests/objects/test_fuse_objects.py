@@ -14,7 +14,8 @@ from pycocotools import mask as rle
 from scipy.optimize import linear_sum_assignment
 
 import consensus_dask as cd
-from consensus_dask.objects import matching, overlaps
+from consensus_dask.objects.geometry import overlaps
+from consensus_dask.objects.method import matching
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__")
 small_boxes = st.tuples(st.integers(0, 2), st.integers(0, 1), *[st.integers(0, 4)] * 2, *[st.integers(2, 5)] * 2)

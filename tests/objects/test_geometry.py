@@ -12,12 +12,12 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools import mask as rle
 
 from consensus_dask.objects.builder import ShapeBuilder
-from consensus_dask.objects.edges import areas_of
-from consensus_dask.objects.overlaps import find_overlaps, touching_bounds
-from consensus_dask.objects.pixels import decode_run_lengths, paint, run_lengths_of, trace_mask
-from consensus_dask.objects.polygons import Fill, as_one_ring
-from consensus_dask.objects.shapes import Form
-from consensus_dask.objects.sorting import sorted_by
+from consensus_dask.objects.geometry.edges import areas_of
+from consensus_dask.objects.geometry.overlaps import find_overlaps, touching_bounds
+from consensus_dask.objects.geometry.pixels import decode_run_lengths, paint, run_lengths_of, trace_mask
+from consensus_dask.objects.geometry.polygons import Fill, as_one_ring
+from consensus_dask.objects.geometry.shapes import Form
+from consensus_dask.objects.geometry.sorting import sorted_by
 
 masks = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=7))
 scribbles = st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), min_size=3, max_size=9)

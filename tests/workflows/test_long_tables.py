@@ -237,7 +237,9 @@ def test_another_process_resumes_and_redoes_only_what_a_power_cut_lost(tmp_path,
     zarr.create_array(tmp_path / "in.zarr", data=members, chunks=(50_000, 20))
     arguments = "combine", tmp_path / "in.zarr", (out := tmp_path / "out.zarr")
     with monkeypatch.context() as patch:
-        patch.setattr("consensus_dask.workflows.clustering.save_consensus", lambda *_: exec("raise KeyboardInterrupt"))
+        patch.setattr(
+            "consensus_dask.workflows.clusterings.running.save_consensus", lambda *_: exec("raise KeyboardInterrupt")
+        )
         assert invoke(*arguments).exit_code == 130
     [draft] = (out / ".staged").iterdir()
     (draft / "confidence/c/1").write_bytes(b"")

@@ -12,7 +12,7 @@ from helpers import DAMAGES, contents, disc, invoke, save
 from pycocotools.coco import COCO
 
 import consensus_dask as cd
-from consensus_dask.workflows import fuse_objects
+from consensus_dask.workflows.fusing import objects as fuse_objects
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__")
 CAT, DOG = box(10, 10, 30, 30), box(100, 100, 40, 30, "dog")

@@ -31,8 +31,9 @@ from consensus_dask.ensemble.table.counts import CountTable, cluster_of_entries,
 from consensus_dask.ensemble.table.groups import Groups, in_real_group
 from consensus_dask.ensemble.table.sample import AtomSample
 
-# These were set on the sets that docs/explanation/benchmarks.md calls the tuning half, and on generated ensembles. Each favours
-# fewer clusters than the members agree with most: distinct ones, those at a wide gap, and few where members tile.
+# These were set on the sets that docs/explanation/benchmarks.md calls the tuning half, and on generated ensembles. Each
+# favours fewer clusters than the members agree with most: distinct ones, those at a wide gap, and few where members
+# tile.
 SEPARATION_POWER = 0.5
 GAP_POWER, TILE_GAP_POWER, TILE_PENALTY = 0.05, 0.3, 0.1
 MAX_GAP = 2  # A wider gap is no clearer, and where similarity falls to 0 it would be endless.

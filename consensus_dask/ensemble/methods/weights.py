@@ -80,10 +80,8 @@ def estimate_weights(row_groups: Array, sizes: Floats, groups: Groups) -> Weight
     nestedness, z_score = _compare_members(overlaps, groups)
     member = safe_divide(2 * nestedness, np.full(groups.n_members, nestedness.max()), 1.0).clip(0, 1) ** 3
     member = member.clip(MIN_WEIGHT)
-    size, of_member = (
-        group_sums(row_groups.ravel().astype(np.int64), sizes.repeat(groups.n_members), groups.n_groups),
-        member[groups.member],
-    )
+    size = group_sums(row_groups.ravel().astype(np.int64), sizes.repeat(groups.n_members), groups.n_groups)
+    of_member = member[groups.member]
 
     reproducibility, usual = _reproducibility(overlaps, groups, size * of_member * groups.is_real)
     do_recur = usual >= MIN_REPRODUCIBILITY
@@ -110,11 +108,9 @@ def _find_overlaps(row_groups: Array, sizes: Floats, groups: Groups) -> Overlaps
 
     table = (indicator(is_seen, sizes).T @ indicator(is_seen & is_peer, np.ones(len(sizes)))).tocoo()
     is_other = groups.member[table.row] != groups.member[table.col]
-    group, peer_group, size = (
-        table.row[is_other].astype(np.int64),
-        table.col[is_other].astype(np.int64),
-        table.data[is_other],
-    )
+    group = table.row[is_other].astype(np.int64)
+    peer_group = table.col[is_other].astype(np.int64)
+    size = table.data[is_other]
     own, peer = contingency(group, groups.member[peer_group], size), contingency(peer_group, groups.member[group], size)
     return Overlaps(group, peer_group, size, own.weight[own.pair], peer.weight[peer.pair])
 
@@ -133,10 +129,8 @@ def _compare_members(overlaps: Overlaps, groups: Groups) -> tuple[Floats, float]
 
     own, peer = n_pairs((overlaps.own_size - 1) * is_real), n_pairs((overlaps.peer_size - 1) * is_peer_real)
     by_chance = safe_divide(own * peer, comparisons.weight * (comparisons.weight - 1) / 2, 0.0)
-    excess, room = (
-        n_pairs((overlaps.size - 1) * (is_real & is_peer_real)) - by_chance,
-        np.minimum(own, peer) - by_chance,
-    )
+    excess = n_pairs((overlaps.size - 1) * (is_real & is_peer_real)) - by_chance
+    room = np.minimum(own, peer) - by_chance
     # A comparison counts by its items, so that few shared ones decide nothing.
     weight = comparisons.weight * (room > 1e-9)
     nestedness = group_sums(comparisons.first, weight * safe_divide(excess, room, 0.0), groups.n_members)

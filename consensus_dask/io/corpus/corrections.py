@@ -11,10 +11,10 @@ from consensus_dask.errors import InputError, InputsGone
 from consensus_dask.io import files
 from consensus_dask.io.corpus.disk_list import KeyedList
 from consensus_dask.io.corpus.find import is_excluded
-from consensus_dask.io.corpus.gather import CURATOR
 from consensus_dask.io.corpus.images import Image, Inputs, images_on_disk
 from consensus_dask.io.corpus.patterns import Match, fixed_folder, is_pattern
 from consensus_dask.io.corpus.search import find_files, gather_classes, match_by_name, with_listed_images
+from consensus_dask.io.corpus.shapes.gather import CURATOR
 from consensus_dask.io.exports.folder import is_edited
 from consensus_dask.io.exports.listing import LAYERS, MASKS, Exported, ExportedFiles, ExportList
 from consensus_dask.io.masks import labels_digest, read_mask_file

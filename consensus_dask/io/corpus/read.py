@@ -8,12 +8,12 @@ import numpy as np
 from consensus_dask.core.types import LazyOrArray, Shape
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
-from consensus_dask.io.corpus.class_files import gather_mask, read_class_files
-from consensus_dask.io.corpus.gather import CURATOR
+from consensus_dask.io.corpus.classes.class_files import gather_mask, read_class_files
+from consensus_dask.io.corpus.classes.names import ReadMask, class_entries, with_corpus_values
+from consensus_dask.io.corpus.classes.palettes import in_colours, with_one_palette
 from consensus_dask.io.corpus.images import SLIC, Image, MaskFile
-from consensus_dask.io.corpus.names import ReadMask, class_entries, with_corpus_values
-from consensus_dask.io.corpus.painting import paint_files, with_values
-from consensus_dask.io.corpus.palettes import in_colours, with_one_palette
+from consensus_dask.io.corpus.shapes.gather import CURATOR
+from consensus_dask.io.corpus.shapes.painting import paint_files, with_values
 from consensus_dask.io.masks import Mask, read_mask_file
 from consensus_dask.io.masks.blending import MIN_SHADES, find_shades
 from consensus_dask.io.masks.grids import Grid

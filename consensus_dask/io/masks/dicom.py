@@ -85,10 +85,8 @@ def _open(url: str, with_pixels: bool = True) -> Dataset:
 
 def _segments(dataset: Dataset) -> tuple[Segment, ...]:
     """Return the segments but background. Those that share a label, as two lungs may, get their modifier added."""
-    background, n_with_label = (
-        dataset.get("PixelPaddingValue", 0),
-        Counter(each.SegmentLabel for each in dataset.SegmentSequence),
-    )
+    background = dataset.get("PixelPaddingValue", 0)
+    n_with_label = Counter(each.SegmentLabel for each in dataset.SegmentSequence)
     segments = []
     for item in (each for each in dataset.SegmentSequence if each.SegmentNumber != background):
         if not item.SegmentNumber:
@@ -146,11 +144,9 @@ def write(output: Output) -> bytes:
     """Return a binary segmentation of the same patient, study and images as the inputs, in a series of its own."""
     if not output.like:
         raise InputError("a DICOM SEG belongs to a patient and a study, so one of the image's inputs must be one too")
-    highdicom, inputs, segments = (
-        _highdicom(),
-        [_open(url, with_pixels=False) for url in output.inputs],
-        output.segments(),
-    )
+    highdicom = _highdicom()
+    inputs = [_open(url, with_pixels=False) for url in output.inputs]
+    segments = output.segments()
     like, segments = inputs[0], segments or [Segment(1, "Segment_1")]
     pixels = np.stack([class_mask(output.layers or [output.labels], each.value) for each in segments], axis=-1)
     affine = FLIP_WORLD @ output.grid.as_affine(output.labels.ndim)

@@ -114,10 +114,8 @@ def write(output: Output) -> bytes:
     if output.like and output.grid.affine is None:  # ITK takes a file that states no space to be in its own
         output = output._replace(grid=Grid(FLIP_WORLD @ output.grid.as_affine(output.labels.ndim)))
     whole = np.stack(output.layers) if output.layers else output.labels[None]
-    voxels, affine = (
-        output._replace(labels=whole).labels_as(*types),
-        FLIP_WORLD @ output.grid.as_affine(output.labels.ndim),
-    )
+    voxels = output._replace(labels=whole).labels_as(*types)
+    affine = FLIP_WORLD @ output.grid.as_affine(output.labels.ndim)
     if voxels.ndim == 3 and (holds_layers or affine[2, [0, 1, 3]].any()):  # a slice that has a place needs a third axis
         voxels = voxels[..., None]
     ndim, is_list = voxels.ndim - 1, len(voxels) > 1

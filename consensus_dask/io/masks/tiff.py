@@ -140,11 +140,9 @@ def _palette(page: TiffPage, indices: Array) -> Palette:
 def _grid(tiff: TiffFile) -> Grid:
     """Return the pixel size and origin. A plain resolution is that of a print, so only OME's and ImageJ's count."""
     image = tifffile.xml2dict(tiff.ome_metadata or "")["OME"]["Image"] if tiff.is_ome else {"Pixels": {}}
-    ome, imagej, page = (
-        (image[0] if isinstance(image, list) else image)["Pixels"],
-        tiff.imagej_metadata or {},
-        tiff.pages.first,
-    )
+    ome = (image[0] if isinstance(image, list) else image)["Pixels"]
+    imagej = tiff.imagej_metadata or {}
+    page = tiff.pages.first
     across, down = page.resolution
     if any(key.startswith("PhysicalSize") for key in ome):
         axes = [_ome_axis(ome, name) for name in "ZYX" if name != "Z" or "T" not in tiff.series[0].axes]

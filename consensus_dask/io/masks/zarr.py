@@ -81,10 +81,8 @@ def read_node(node: Node) -> Mask:
         raise InputError(f"its axes have {array.shape[names.index('c')]} channels, so it is an image, and no label map")
     order = sorted(range(array.ndim), key=lambda at: "tczyx".index(names[at])) if names else list(range(array.ndim))
     if order != sorted(order):
-        array, grid = (
-            in_memory(array).transpose(order),
-            grid._replace(axes=tuple(grid.axes[at] for at in order if grid.axes)),
-        )
+        array = in_memory(array).transpose(order)
+        grid = grid._replace(axes=tuple(grid.axes[at] for at in order if grid.axes))
     single_axes = 0
     while array.ndim - single_axes > 2 and array.shape[single_axes] == 1:  # OME's axes of time, channel and depth
         single_axes += 1

@@ -12,7 +12,7 @@ import numpy as np
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.errors import InputError
-from consensus_dask.objects.pixels import Size, run_lengths_of, trace_run_lengths
+from consensus_dask.objects.geometry.pixels import Size, run_lengths_of, trace_run_lengths
 
 CHANNELS = 4
 MAX_RUN = 2**16  # bytes, since a length is written in 16 bits

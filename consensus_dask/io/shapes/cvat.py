@@ -10,10 +10,10 @@ from consensus_dask.io.shapes.markup import add_fields, as_text, as_xml, from_te
 from consensus_dask.io.shapes.output import ShapeOutput, photo_name
 from consensus_dask.io.shapes.source import WHOLE_FILE, FileBuilder, original_names
 from consensus_dask.objects.builder import LINES, SKELETONS, TRACKS
+from consensus_dask.objects.geometry.pixels import crop_of, trace_run_lengths
+from consensus_dask.objects.geometry.polygons import Fill
+from consensus_dask.objects.geometry.shapes import Form
 from consensus_dask.objects.items import SUPPORT, Entry, Item, rounded
-from consensus_dask.objects.pixels import crop_of, trace_run_lengths
-from consensus_dask.objects.polygons import Fill
-from consensus_dask.objects.shapes import Form
 
 LEFT_OUT = {"polyline": LINES, "skeleton": SKELETONS, "cuboid": "cuboids", "tag": "tags of whole images"}
 SIDES = ("xtl", "ytl", "xbr", "ybr")

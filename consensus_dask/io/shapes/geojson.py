@@ -14,8 +14,8 @@ from consensus_dask.errors import InputError
 from consensus_dask.io.shapes.output import ShapeOutput
 from consensus_dask.io.shapes.source import FileBuilder
 from consensus_dask.objects.builder import LINES, Tag, plane_number
+from consensus_dask.objects.geometry.shapes import SLICES_PER_FRAME, Form
 from consensus_dask.objects.items import Entry, Item
-from consensus_dask.objects.shapes import SLICES_PER_FRAME, Form
 
 PROPERTIES = ("objectType", "name", "isLocked")  # that are voted on, like those under `metadata`
 USUAL_TYPE = "annotation"

@@ -13,8 +13,8 @@ from consensus_dask.errors import InputError
 from consensus_dask.io.shapes.output import ShapeOutput
 from consensus_dask.io.shapes.source import FileBuilder
 from consensus_dask.objects.builder import LINES, plane_number
+from consensus_dask.objects.geometry.shapes import SLICES_PER_FRAME, Form
 from consensus_dask.objects.items import SUPPORT, Item, rounded
-from consensus_dask.objects.shapes import SLICES_PER_FRAME, Form
 
 MAX_ZIP_RATIO = 100  # ROIs shrink to a half or a third
 UNQUESTIONED_BYTES = 2**20  # of a set, unpacked, whatever its ratio

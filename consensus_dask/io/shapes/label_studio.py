@@ -24,10 +24,10 @@ from consensus_dask.io.shapes.source import FileBuilder, ImageEntry, original_na
 from consensus_dask.io.shapes.vocabulary import Vocabulary
 from consensus_dask.io.stamps import checksum
 from consensus_dask.objects.builder import LINES, TRACKS, Tag
+from consensus_dask.objects.geometry.pixels import Size, trace_mask
+from consensus_dask.objects.geometry.polygons import Fill
+from consensus_dask.objects.geometry.shapes import Form
 from consensus_dask.objects.items import Entry, Item, rounded
-from consensus_dask.objects.pixels import Size, trace_mask
-from consensus_dask.objects.polygons import Fill
-from consensus_dask.objects.shapes import Form
 from consensus_dask.options.formats import stem_of
 
 KINDS = ("rectangle", "polygon", "brush", "keypoint")  # of the regions that are written
@@ -105,10 +105,8 @@ def _names(tasks: list[Entry], paths: list[str]) -> list[str]:
     stored = {path: name for path, name in zip(paths, names, strict=True) if "upload/" not in path}
     if len(set(stored.values())) < len(stored):
         names = [stem_of(path.strip("/")) if path in stored else name for path, name in zip(paths, names, strict=True)]
-    urls, done = (
-        [(task.get("data") or {}).get(_image_key(task), "") for task in tasks],
-        defaultdict[tuple[str, object], set[str]](set),
-    )
+    urls = [(task.get("data") or {}).get(_image_key(task), "") for task in tasks]
+    done = defaultdict[tuple[str, object], set[str]](set)
     for task, name, url in zip(tasks, names, urls, strict=True):
         for annotation in _finished(task):
             done[name, _annotator(annotation)].add(url)

@@ -15,10 +15,10 @@ from consensus_dask.errors import InputError
 from consensus_dask.io.shapes.output import ShapeOutput, photo_name
 from consensus_dask.io.shapes.source import FileBuilder
 from consensus_dask.objects.builder import LINES
+from consensus_dask.objects.geometry.pixels import crop_of, trace_mask
+from consensus_dask.objects.geometry.polygons import Fill
+from consensus_dask.objects.geometry.shapes import Form
 from consensus_dask.objects.items import Entry, Item, rounded
-from consensus_dask.objects.pixels import crop_of, trace_mask
-from consensus_dask.objects.polygons import Fill
-from consensus_dask.objects.shapes import Form
 
 N_POINTS = {"point": 1, "mask": 1, "rectangle": 2, "circle": 2, "oriented_rectangle": 4}
 VERSION = "5.5.0"  # the oldest LabelMe whose files have all of the fields that are written

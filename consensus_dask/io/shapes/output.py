@@ -10,9 +10,9 @@ from msgspec.json import decode
 from consensus_dask.core.types import Floats, Ints
 from consensus_dask.io.shapes.source import ImageEntry
 from consensus_dask.io.shapes.vocabulary import Vocabulary
+from consensus_dask.objects.geometry.pixels import Size, size_that_holds
+from consensus_dask.objects.geometry.shapes import Form, Shapes, concatenate, ranges, starts
 from consensus_dask.objects.items import Entry, Item, items_of
-from consensus_dask.objects.pixels import Size, size_that_holds
-from consensus_dask.objects.shapes import Form, Shapes, concatenate, ranges, starts
 from consensus_dask.options.formats import ShapeFormat, stem_of
 
 UNNAMED = "object"  # the class of an object that has none, where a format needs one

@@ -15,8 +15,8 @@ from consensus_dask.errors import InputError
 from consensus_dask.io.corpus.patterns import folded
 from consensus_dask.io.shapes.vocabulary import ClassEntry, Vocabulary
 from consensus_dask.objects.builder import MAX_COORDINATE, ShapeBuilder
+from consensus_dask.objects.geometry.shapes import Shapes, starts, sums_by_span, text_hash
 from consensus_dask.objects.items import Entry
-from consensus_dask.objects.shapes import Shapes, starts, sums_by_span, text_hash
 from consensus_dask.options.formats import ShapeFormat, stem_of
 
 WHOLE_FILE = -1  # in place of a reading, for what is left out and belongs to no image

@@ -10,8 +10,8 @@ from consensus_dask.errors import InputError
 from consensus_dask.io.shapes.markup import add_fields, as_xml, from_text
 from consensus_dask.io.shapes.output import ShapeOutput, photo_name
 from consensus_dask.io.shapes.source import FileBuilder
+from consensus_dask.objects.geometry.shapes import Form
 from consensus_dask.objects.items import SUPPORT, Entry
-from consensus_dask.objects.shapes import Form
 
 FLAGS = ("truncated", "occluded", "difficult")
 SIDES = ("xmin", "ymin", "xmax", "ymax")

@@ -14,8 +14,8 @@ from consensus_dask.io.shapes.output import ShapeOutput
 from consensus_dask.io.shapes.source import RELATIVE_SIDE, FileBuilder
 from consensus_dask.io.shapes.vocabulary import ClassEntry, Vocabulary
 from consensus_dask.objects.builder import SKELETONS
-from consensus_dask.objects.polygons import as_one_ring
-from consensus_dask.objects.shapes import Form
+from consensus_dask.objects.geometry.polygons import as_one_ring
+from consensus_dask.objects.geometry.shapes import Form
 from consensus_dask.options.formats import YOLO_NAMES
 
 NAME_FILES = ("data.yaml", "dataset.yaml", YOLO_NAMES, "obj.names")

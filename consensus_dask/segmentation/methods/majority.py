@@ -2,7 +2,8 @@
 
 A pixel is foreground where Σ_l s_l > 0, with s_l = +1 if voter l marks it and −1 if not. Where that sum is 0, it is
 foreground if Σ_l d_l ≥ 0, where d_l is the clipped signed distance to l's outline. Its class is then the commonest
-among those who mark it, and a tie between classes goes to the larger Σ_l d_l again. docs/explanation/mask-methods.md gives the reasons.
+among those who mark it, and a tie between classes goes to the larger Σ_l d_l again. docs/explanation/mask-methods.md
+gives the reasons.
 
 Rohlfing and Maurer, "Shape-based averaging", IEEE Transactions on Image Processing 16, 2007, use such distances for
 every pixel, which erases thin structures.

@@ -120,11 +120,9 @@ class EvaluationBuilder:
         self, rows: _MeasureRows, rank: Ints
     ) -> tuple[pd.DataFrame, pd.DataFrame, tuple[float, float, float] | None]:
         """Return the table of experts, that of their classes, and the reference's lead if it is among the rows."""
-        special, overall, by_class = (
-            [ALL_EXPERTS, CONSENSUS, REFERENCE],
-            rows.overall.frame(rank),
-            rows.by_class.frame(rank),
-        )
+        special = [ALL_EXPERTS, CONSENSUS, REFERENCE]
+        overall = rows.overall.frame(rank)
+        by_class = rows.by_class.frame(rank)
         found = set(overall["expert"].unique())
         names = [*sorted(found - set(special)), *(row for row in special if row in found)]
         number = {name: index for index, name in enumerate(names)}

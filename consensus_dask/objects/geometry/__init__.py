@@ -1,0 +1,1 @@
+"""Shapes as tables, and their areas, overlaps and pixels."""

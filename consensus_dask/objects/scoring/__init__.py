@@ -1,0 +1,1 @@
+"""Scores of experts, pairs and classes on objects."""

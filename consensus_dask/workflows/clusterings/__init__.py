@@ -1,0 +1,1 @@
+"""What the jobs on clusterings share."""
