@@ -32,9 +32,13 @@ def typical(data):
         with tempfile.TemporaryDirectory() as out:
             results = cd.fuse_corpus(data / source, out, **options)
             row(title, _spread(results.images["dispute"]), _spread(results.scores["reliability"]))
-    row("Set", "Confidence", "Margin", "Stability", "ARI with the known types")
+    row("Set", "Confidence", "Margin", "Stability", "ARI with the known types", "of the average run", "of the best")
     for path in sorted(data.glob("cells/*.npz")):
         cells = np.load(path)
         result, is_known = cd.combine(cells["members"]), cells["y"] >= 0
         spreads = map(_spread, (result.confidence, result.margin, result.clusters["stability"]))
-        row(path.stem, *spreads, f"{adjusted_rand_score(cells['y'][is_known], result.labels[is_known]):.2f}")
+        own, *runs = (
+            adjusted_rand_score(cells["y"][is_known], labels[is_known])
+            for labels in (result.labels, *cells["members"].T)
+        )
+        row(path.stem, *spreads, *(f"{ari:.2f}" for ari in (own, np.mean(runs), max(runs))))

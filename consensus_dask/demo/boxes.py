@@ -88,6 +88,7 @@ def _photograph(scene: list[Box]) -> Array:
     """Return a picture of a scene, with each object as a block of its class's colour."""
     pixels = np.full((HEIGHT, WIDTH, 3), 90, np.uint8)
     pixels[: HEIGHT // 3] = 150, 180, 210
+    pixels[HEIGHT // 3 : HEIGHT // 3 + 12] = 20, 50, 25  # a hedge
     for name, sides in scene:
         left, top, right, bottom = sides.round().astype(int)
         pixels[top:bottom, left:right] = COLOURS[name]

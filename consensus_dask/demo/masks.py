@@ -84,8 +84,10 @@ def write_corpus(folder: str, images: int) -> None:
 
 
 def write_tutorial(folder: str) -> None:
-    """Write the corpus with photos/{image}.png, and with one slip: a mask that was saved under another image's name."""
-    save_new_picture(f"{folder}/masks/careful/field09.png", generate(8)[1]["careful"])
+    """Write the corpus with photos/{image}.png, and with one slip: a mask that was saved before it was finished."""
+    unfinished = generate(9)[1]["careful"]
+    unfinished[~np.isin(unfinished, unfinished[: CELL_SPACING // 2])] = 0
+    save_new_picture(f"{folder}/masks/careful/field09.png", unfinished)
     write_corpus(folder, N_IMAGES)
     for index in range(N_IMAGES):
         save_new_picture(f"{folder}/photos/field{index:02}.png", _photograph(generate(index)[0], index))

@@ -152,7 +152,7 @@ def bde(mask: ArrayLike, references: MasksLike, *, ignore: int | None = None) ->
 
 
 def dice(mask: ArrayLike, references: MasksLike, *, background: int | None = 0, ignore: int | None = None) -> float:
-    """Return the Dice coefficient, 2 |A ∩ B| / (|A| + |B|), averaged over the foreground classes in either mask.
+    """Return the Dice coefficient, `2 |A ∩ B| / (|A| + |B|)`, averaged over the foreground classes in either mask.
 
     Parameters
     ----------

@@ -36,6 +36,13 @@ def run_command(line):
     return re.sub(r"This first run also compiles.*\n", "", printed).replace(f"{Path.cwd()}/", "")
 
 
+def cut_like(shown, printed):
+    """Where a page shows only the first lines of an output and then "...", keep as many."""
+    if not shown.endswith("...\n"):
+        return printed
+    return "".join(printed.splitlines(True)[: shown.count("\n") - 1]) + "...\n"
+
+
 def run_python(source, names):
     """Return what a statement prints at Python's prompt."""
     with redirect_stdout(StringIO()) as printed:
@@ -50,7 +57,8 @@ def with_fresh_output(text):
     def rerun(block):
         language, body = block.groups()
         if language == "console":
-            steps = [f"$ {line}\n{run_command(line)}" for line in re.findall(r"^\$ (.*)", body, re.MULTILINE)]
+            commands = [step.partition("\n") for step in re.split(r"(?m)^\$ ", body)[1:]]
+            steps = [f"$ {line}\n{cut_like(shown, run_command(line))}" for line, _, shown in commands]
         else:
             sources = [example.source for example in doctest.DocTestParser().get_examples(body)]
             steps = [">>> " + "... ".join(code.splitlines(True)) + run_python(code, names) for code in sources]

@@ -132,7 +132,7 @@ def test_experts_who_are_blank_on_most_images_raise_a_question(tmp_path):
     for ran in (fuse(source), fuse(source, "--dry-run")):
         assert ran.exit_code == 1 and "bob, cem have no shapes" in ran.output and "--blank" in ran.output
     for blank, n_kept in (("unseen", 6), ("empty", 2)):
-        assert "Assumed" in fuse(source, "--blank", blank).output
+        assert "As asked" in fuse(source, "--blank", blank).output
         assert cd.open_results(tmp_path / "out.zarr").objects["kept"].sum() == n_kept
 
 

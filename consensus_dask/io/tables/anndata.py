@@ -51,7 +51,7 @@ def read(source: TableSource) -> Matrix:
         labels = [str(name) for name, dtype in obs.dtypes.items() if dtype.kind != "f"]
         raise InputError(f"say which columns of obs are clusterings, as in --key 'leiden*'. It has {listed(labels)}")
     members = members_of_obs(obs, key, source.exclude)
-    roles = {"Ids": ["the index of obs"], "Members": members.columns, "Neither": obs.columns.drop(members.columns)}
+    roles = {"Ids": ["obs_names"], "Members": members.columns, "Neither": obs.columns.drop(members.columns)}
     return Matrix(members.reset_index(drop=True), obs.index, describe_roles(roles))
 
 

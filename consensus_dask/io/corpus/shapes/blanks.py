@@ -79,7 +79,8 @@ def _assumption(blank: str | None, n_blank: int, n_missing: int) -> str:
         for n, case, meaning in cases
         if n
     ]
-    return f"Assumed: {'; '.join(parts)}." + " --blank changes this." * (blank is None)
+    sentence = "; ".join(parts)
+    return f"Assumed: {sentence}. --blank changes this." if blank is None else f"As asked: {sentence}."
 
 
 def _with_all_experts(image: Image, experts: Collection[str], exclude: Collection[str]) -> Image:
