@@ -353,3 +353,29 @@ def test_imagejs_names_counters_and_slices(tmp_path):
     classes = [[*shapes.classes, None][label] for label in shapes.label]
     assert classes == ["tumour", "tumour", "grade-1", "grade-3", None, "counter 0", "counter 1"]
     assert shapes.plane[-2:].tolist() == [0, 4]
+
+
+def test_imagejs_channel_and_first_slice_come_back(tmp_path):
+    for image, places in {"stack": {"position": 1}, "channels": {"c_position": 2}}.items():
+        roi = roifile.ImagejRoi.frompoints([[5, 5], [30, 5], [20, 40]], name="cell")
+        for name, value in places.items():
+            setattr(roi, name, value)
+        for expert in ("ann", "bob"):
+            (folder := tmp_path / image / expert).mkdir(parents=True)
+            roi.tofile(folder / "p.zip")
+        cd.fuse_corpus(tmp_path / image / "{expert}/{image}.zip", tmp_path / f"{image}.zarr")
+        cd.export(tmp_path / f"{image}.zarr", tmp_path / f"{image}-fused")
+        [back] = roifile.roiread(tmp_path / f"{image}-fused/masks/p.zip")
+        assert {name: getattr(back, name) for name in places} == places
+
+
+@pytest.mark.parametrize("visibility", ["", " 0.9"])
+def test_yolos_poses_are_not_taken_for_polygons(tmp_path, visibility):
+    keypoints = "".join(f" {point}{visibility}" for point in ("0.6 0.4", "0.55 0.6", "0 0", "0.65 0.6"))
+    (tmp_path / "ann").mkdir()
+    (tmp_path / "ann/p.txt").write_text(f"0 0.6 0.5 0.2 0.4{keypoints}\n")
+    arguments = "fuse", tmp_path / "{expert}/{image}.txt", tmp_path / "out.zarr"
+    assert "looks like a box with keypoints" in invoke(*arguments).output
+    (tmp_path / "data.yaml").write_text("names: [person]\nkpt_shape: [4, 2]\n")
+    assert invoke(*arguments).exit_code == 0
+    assert cd.open_results(tmp_path / "out.zarr").objects["form"].tolist() == ["box"]

@@ -23,6 +23,7 @@ REPEAT = re.compile(r"-\d+$")  # what ImageJ adds to a name that the set has alr
 UNSAFE_IN_A_NAME = re.compile(r"[^\w -]")
 AREAS = (ROI_TYPE.POLYGON, ROI_TYPE.FREEHAND, ROI_TYPE.TRACED)
 MOVE_TO, LINE_TO, CLOSE = 0, 1, 4  # the steps of a composite's path
+CHANNEL = "channel"  # the attribute that carries a ROI's channel, which is voted on like any other
 SPLINE_STEPS = 16  # between two knots
 
 
@@ -65,6 +66,10 @@ def _enter(file: FileBuilder, reading: int, roi: ImagejRoi, name: str | None) ->
     attributes = {key: value for key, value in roi.properties.items() if key not in (*SUPPORT, "class")}
     if roi.z_position:
         file.settings["is_hyperstack"] = True
+    elif roi.position:
+        file.settings["is_stack"] = True
+    if roi.c_position:
+        attributes[CHANNEL], file.settings["has_channels"] = int(roi.c_position), True
     plane = plane_number(
         max((roi.z_position or roi.position * (not roi.t_position)) - 1, 0), max(roi.t_position - 1, 0)
     )
@@ -109,8 +114,8 @@ def _spline_through(knots: Floats) -> Floats:
 def write(output: ShapeOutput) -> bytes:
     """Return the set of one image. The class, the votes and the agreement are each ROI's properties."""
     [(_, items)], content = output.by_image(), BytesIO()
-    last_plane = output.shapes.plane.max(initial=0)
-    is_hyperstack = last_plane >= SLICES_PER_FRAME or "is_hyperstack" in output.vocabulary.settings.get("imagej", {})
+    last_plane, settings = output.shapes.plane.max(initial=0), output.vocabulary.settings.get("imagej", {})
+    is_hyperstack = last_plane >= SLICES_PER_FRAME or "is_hyperstack" in settings
     with ZipFile(content, "w") as archive:
         for number, item in enumerate(items, 1):
             roi = _geometry(item)
@@ -118,9 +123,12 @@ def write(output: ShapeOutput) -> bytes:
             roi.properties = ({"class": item.name} if item.has_class else {}) | item.attributes | item.support
             frame, depth = divmod(int(item.shapes.plane[item.row]), SLICES_PER_FRAME)
             if is_hyperstack:
-                roi.c_position, roi.z_position, roi.t_position = 0, depth + 1, frame + 1
-            elif last_plane:
+                roi.z_position, roi.t_position = depth + 1, frame + 1
+            elif last_plane or "is_stack" in settings:  # a ROI without a position would show on every slice
                 roi.position = depth + 1
+            if settings.get("has_channels") and isinstance(channel := roi.properties.get(CHANNEL), int):
+                roi.c_position = channel
+                roi.properties = {key: value for key, value in roi.properties.items() if key != CHANNEL}
             # ImageJ names a ROI after its file, and a fixed date gives the same bytes each time.
             archive.writestr(ZipInfo(f"{roi.name}.roi"), roi.tobytes(), ZIP_DEFLATED)
     return content.getvalue()

@@ -20,6 +20,7 @@ from consensus_dask.options.formats import YOLO_NAMES
 
 NAME_FILES = ("data.yaml", "dataset.yaml", YOLO_NAMES, "obj.names")
 FOLDERS_SEARCHED = 3  # as from labels/train up to the data set's own
+MIN_KEYPOINTS = 3  # by which a pose is told from a polygon; fewer could be the corners of a rotated box
 MAX_SHARE = 2  # of an image's side; a coordinate beyond it must be in pixels
 
 
@@ -32,6 +33,7 @@ def read(content: bytes, file: FileBuilder) -> None:
     for number, name in names.items():
         file.declare(name, number, {"number": number})
     reading = file.reading(file.image(is_relative=True))
+    are_poses = []
     for place, line in enumerate(content.decode("utf-8-sig").splitlines(), 1):
         if not line.strip():
             continue
@@ -39,6 +41,7 @@ def read(content: bytes, file: FileBuilder) -> None:
             number, *shares = map(float, line.split())
         except ValueError:
             raise InputError(f"line {place} is not YOLO's numbers, with a point for decimals: {line[:40]!r}") from None
+        are_poses.append(has_keypoints is None and _looks_like_a_pose(shares))
         if has_keypoints and len(shares) > 4:
             file.leave_out(reading, SKELETONS)
         values = np.array(shares[: 4 if has_keypoints else len(shares) // 2 * 2])
@@ -55,10 +58,33 @@ def read(content: bytes, file: FileBuilder) -> None:
             file.quadrilateral(tag, points)
         else:
             file.rings(tag, [points])
+    if are_poses and all(are_poses):
+        raise InputError(
+            "each line looks like a box with keypoints, and not like a polygon: put the data set's data.yaml beside "
+            "it, which has kpt_shape for poses and none for polygons"
+        )
 
 
-def _find_names(folder: str) -> tuple[dict[int, str], bool]:
-    """Return the names of the classes for the files in a folder, and whether their lines have keypoints."""
+def _looks_like_a_pose(shares: list[float]) -> bool:
+    """Tell whether a line's numbers are a box and then several keypoints within it.
+
+    Read as a polygon, such a line would have a spike, with the box's size for a second vertex far from all others.
+    """
+    if len(shares) < 4 + 2 * MIN_KEYPOINTS:
+        return False
+    centre, size = np.reshape(shares[:4], (2, 2))
+    if (abs(size - centre) <= size / 2).all():
+        return False
+    for n_numbers in (2, 3):  # a keypoint may have its visibility after x and y
+        if len(shares[4:]) % n_numbers == 0:
+            points = np.reshape(shares[4:], (-1, n_numbers))[:, :2]
+            if ((abs(points - centre) <= size / 2).all(axis=1) | ~points.any(axis=1)).all():  # 0, 0 is not visible
+                return True
+    return False
+
+
+def _find_names(folder: str) -> tuple[dict[int, str], bool | None]:
+    """Return the names of the classes for the files in a folder, and if it is stated, whether lines have keypoints."""
     for _ in range(FOLDERS_SEARCHED):
         for name in NAME_FILES:
             if (content := files.read_if_there(url := f"{folder}/{name}")) is not None:
@@ -71,11 +97,12 @@ def _find_names(folder: str) -> tuple[dict[int, str], bool]:
                         else {"names": text.rstrip().splitlines()}
                     )
                     pairs = about["names"].items() if isinstance(about["names"], dict) else enumerate(about["names"])
-                    return {int(number): each.strip() or str(number) for number, each in pairs}, "kpt_shape" in about
+                    has_keypoints = "kpt_shape" in about if name.endswith(".yaml") else None
+                    return {int(number): each.strip() or str(number) for number, each in pairs}, has_keypoints
         folder = folder.rpartition("/")[0]
         if folder.endswith(":/"):  # above a bucket
             break
-    return {}, False
+    return {}, None
 
 
 def write(output: ShapeOutput) -> bytes:
