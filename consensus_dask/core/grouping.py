@@ -99,7 +99,8 @@ def distinct_rows(table: Ints) -> tuple[Ints, Ints]:
 
 def transposed(table: Array, dtype: DTypeLike | None = None) -> Array:
     """Return `table.T` in C order. It is copied in strips, since NumPy would miss the cache at every cell."""
-    turned, step = np.empty(table.shape[::-1], dtype or table.dtype), max(STRIP_CELLS // max(min(table.shape), 1), 1)
+    turned = np.empty(table.shape[::-1], dtype or table.dtype)
+    step = max(STRIP_CELLS // max(min(table.shape), 1), 1)
     source, target = (table, turned.T) if len(table) > len(turned) else (table.T, turned)
     for start in range(0, len(source), step):
         target[start : start + step] = source[start : start + step]

@@ -34,10 +34,10 @@ def kernel[Function: Callable[..., Any]](function: Function) -> Function:
 
 
 def inlined[Function: Callable[..., Any]](function: Function) -> Function:
-    """Decorate a function that only kernels call, so that it becomes part of each. A call would cost as much as it."""
-    return (
-        _interpreted(function) if _numba_config.DISABLE_JIT else cast(Function, numba.njit(inline="always")(function))
-    )
+    """Decorate a function that only kernels call, so that numba inlines it and saves the cost of a call."""
+    if _numba_config.DISABLE_JIT:
+        return _interpreted(function)
+    return cast(Function, numba.njit(inline="always")(function))
 
 
 def has_compiled(folder: str) -> bool:

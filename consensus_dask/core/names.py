@@ -15,7 +15,8 @@ def class_key(name: Hashable) -> str:
 def renaming(rules: Collection[str], keeps_new_names: bool = False) -> Callable[[str], str]:
     """Return the function that renames a class by the first of some rules OLD=NEW that fits, where `*` is any text.
 
-    It `keeps_new_names` for a correction, which may be an export that has been through the rules once already.
+    With `keeps_new_names`, a name that is the NEW of some rule is not renamed again. That suits a correction, which may
+    be an export that has been through the rules already.
     """
     pairs = [(class_key(old), new.strip()) for old, _, new in (rule.rpartition("=") for rule in rules)]
     pairs = [(class_key(new), new) for _, new in pairs if keeps_new_names] + pairs

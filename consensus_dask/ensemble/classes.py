@@ -32,7 +32,7 @@ from consensus_dask.options import CombineOptions
 
 MAX_CONFUSION_CELLS = 2**27  # members × names², which take 1 GB
 MAX_SAMPLE_CELLS = 2**23  # of the rows that the weights are learned on
-# A share p starts from so many items at the member's overall share, which decides for a name that it seldom gives.
+# Each share p is smoothed by this many items at the member's overall share, which matters for a name it seldom gives.
 PRIOR_ITEMS = 5
 MIN_WEIGHT = 1e-3  # of a vote that is no better than chance, which still names an item that has no other
 
@@ -86,7 +86,8 @@ def combine_names(rows: Rows, options: CombineOptions) -> Consensus:
     clusters, name_of_cluster = Clusters.of(rows, voted, tally), tally.clusters()
 
     counts = clusters.counts[: clusters.k]
-    confusion, given = np.zeros((groups.n_members, len(names.names), len(names.names))), names.of_group[counts.indices]
+    confusion = np.zeros((groups.n_members, len(names.names), len(names.names)))
+    given = names.of_group[counts.indices]
     cells = groups.member[counts.indices], name_of_cluster[cluster_of_entries(counts)], given
     np.add.at(confusion, tuple(each[given != NO_VOTE] for each in cells), counts.data[given != NO_VOTE])
     return replace(
@@ -108,12 +109,13 @@ def _sampled_atoms(rows: Rows, names: Names, members: Ints, seed: int) -> Atoms:
 def _vote_weights(rows: Rows, names: Names, seed: int) -> Floats:
     """Return the weight of each group's vote."""
     groups, n_names = rows.groups, len(names.names)
-    votes = ClassVotes(atoms := _sampled_atoms(rows, names, np.arange(groups.n_members), seed))
+    atoms = _sampled_atoms(rows, names, np.arange(groups.n_members), seed)
+    votes = ClassVotes(atoms)
     counts = atoms.in_input_order(confusions_with_others(votes, np.ones(groups.n_members, bool)))
     confirmed, given = np.zeros((2, groups.n_members, n_names + 1))  # the last column is for NO_VOTE
     confirmed[:, votes.values], given[:, votes.values] = np.diagonal(counts, axis1=1, axis2=2), counts.sum(axis=1)
-    usual = (confirmed.sum() + 2) / (given.sum() + 3)
-    of_member = (confirmed.sum(axis=1) + PRIOR_ITEMS * usual) / (given.sum(axis=1) + PRIOR_ITEMS)
+    overall = (confirmed.sum() + 2) / (given.sum() + 3)
+    of_member = (confirmed.sum(axis=1) + PRIOR_ITEMS * overall) / (given.sum(axis=1) + PRIOR_ITEMS)
     share = ((confirmed + PRIOR_ITEMS * of_member[:, None]) / (given + PRIOR_ITEMS))[groups.member, names.of_group]
     weights: Floats = np.log(max(n_names - 1, 1) * share / (1 - share).clip(1e-9)).clip(MIN_WEIGHT)
     return weights

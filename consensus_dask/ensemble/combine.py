@@ -20,8 +20,8 @@ def combine_rows(rows: Rows, options: CombineOptions) -> Consensus:
     `rows` is the table, with a row for each item and a column for each member (input clustering). If `options` names no
     method, the default is used, or "fbes" where the members have too many clusters for the default.
     """
-    is_open = options.kind is None and options.k is None and options.method is None
-    if options.kind == "classes" or (is_open and are_names(rows, options)):
+    may_be_names = options.kind is None and options.k is None and options.method is None
+    if options.kind == "classes" or (may_be_names and are_names(rows, options)):
         return combine_names(rows, options)
     method = options.method or ("fbes" if has_too_many_groups(rows.groups, options.k) else DEFAULT_COMBINE_METHOD)
     partition = load_method(method)(rows, replace(options, method=method))

@@ -19,30 +19,32 @@ def compare_partitions(first: Ints, second: Ints, count: Floats) -> dict[str, fl
     if not n_items:
         return {"ari": np.nan, "nmi": np.nan, "ami": np.nan, "items": 0}
     rows, columns = (group_sums(renumber(labels)[0], count) for labels in (first, second))
-    if len(rows) == len(columns) == len(count):  # they are equal, which chance may not leave room to show
+    if len(rows) == len(columns) == len(count):  # equal partitions, for which the formulas may give 0 / 0
         return {"ari": 1.0, "nmi": 1.0, "ami": 1.0, "items": int(n_items)}
     both, in_first, in_second = ((sizes * (sizes - 1)).sum() for sizes in (count, rows, columns))
     by_chance = in_first * in_second / (n_items * (n_items - 1))
     joint, of_first, of_second = (
         -(sizes * np.log(sizes / n_items)).sum() / n_items for sizes in (count, rows, columns)
     )
-    mutual, most = max(of_first + of_second - joint, 0), (of_first + of_second) / 2
+    mutual = max(of_first + of_second - joint, 0)
+    mean_entropy = (of_first + of_second) / 2
     expected = _expected_information(
         *np.unique(rows, return_counts=True), *np.unique(columns, return_counts=True), n_items
     )
     return {
         "ari": float((both - by_chance) / ((in_first + in_second) / 2 - by_chance)),
-        "nmi": float(mutual / most),
-        "ami": float((mutual - expected) / (most - expected)),
+        "nmi": float(mutual / mean_entropy),
+        "ami": float((mutual - expected) / (mean_entropy - expected)),
         "items": int(n_items),
     }
 
 
 @kernel
 def _expected_information(sizes: Floats, n_of_size: Ints, others: Floats, n_of_other: Ints, n_items: float) -> float:
-    """Return the mean mutual information of two random partitions, which have so many clusters of each size.
+    """Return the mean mutual information of two random partitions with given cluster sizes.
 
-    The overlap of two clusters is hypergeometric. Its chances follow from one another, outwards from the likeliest.
+    The first has `n_of_size[i]` clusters of size `sizes[i]`, and the second `n_of_other[j]` of size `others[j]`. The
+    overlap of two clusters is hypergeometric. Its probabilities follow by recurrence, outwards from the mode.
     """
     information = 0.0
     for row, size in enumerate(sizes):

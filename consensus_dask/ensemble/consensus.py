@@ -126,10 +126,10 @@ class Consensus:
     names: list[str] | None = None
     classes: list[str] | None = None
     confusion: Floats | None = None
-    # What spares a summary from reading every item, where it is known.
+    # Where these two are known, a summary need not read every item.
     total_confidence: float | None = None
     pivot_ids: "pd.Index[Any] | None" = None
-    # What is needed only on request: the evidence, the way to another k, and the model for new rows.
+    # These are called only on request. They give the model for new rows, the evidence, and the result at another k.
     find_model: Callable[[], RowModel] | None = None
     find_evidence: Callable[[], EvidenceForK] | None = None
     recut: Callable[[int], Consensus] | None = None
@@ -225,9 +225,9 @@ class Consensus:
 
     def remarks(self) -> list[str]:
         """Return the caveats that a reader should know before relying on the result, one sentence each."""
-        remarks = (
-            [] if self.has_structure else ["No structure was found: no split is clearer than chance would make it."]
-        )
+        remarks = []
+        if not self.has_structure:
+            remarks.append("No structure was found: no split is clearer than chance would make it.")
         if n_noise := self.n_items - self.clusters["size"].sum():
             remarks.append(f"Items labelled -1, being noise to most members or seen by none: {n_noise:,}.")
         if self.gap:

@@ -34,7 +34,7 @@ class ItemScores(NamedTuple):
 
 
 class ItemScorer(NamedTuple):
-    """What scores any row against k clusters.
+    """The counts from which any row is scored against k clusters.
 
     Attributes
     ----------
@@ -58,7 +58,8 @@ class ItemScorer(NamedTuple):
         sizes, counts = cluster_sizes(clusters.counts, groups), clusters.counts.copy()
         n_seen = sizes[:, None] - counts[:, : groups.n_members].toarray()
         counts.data *= groups.is_real[counts.indices]
-        n_rows = len(sizes) - (sizes[-1] == 0)  # without an empty last row, a noisy group still meets every row
+        # An empty last row is left out, so that `sum_votes` can take its fast path for a group that meets every row.
+        n_rows = len(sizes) - (sizes[-1] == 0)
         return cls(VoteTable.of(counts[:n_rows]), n_seen, sizes, n_seen.sum(axis=1), groups.size)
 
     def score(self, block: Block) -> ItemScores:
@@ -99,7 +100,8 @@ def _score_rows(
             n_voters += row_groups[row, member] >= n_members
             n_grouped += row_groups[row, member] >= 2 * n_members
         n_met, n_unseen = sum_votes(counts, row_groups, row, votes, met), n_members - n_voters
-        joining, cast, cast_on_rest = votes[own] - n_grouped, n_labels[own] - n_voters, all_labels - n_labels[own]
+        joining = votes[own] - n_grouped
+        cast, cast_on_rest = n_labels[own] - n_voters, all_labels - n_labels[own]
         for member in range(n_members if n_unseen else 0):
             if row_groups[row, member] < n_members:
                 cast -= n_seen[own, member]
@@ -133,4 +135,5 @@ def _score_rows(
             scores.confidence[row] = n_alone / n_voters
         if cast_on_rest:
             scores.outside[row] = joining_rest * (n_members * (n_items - sizes[own]) / cast_on_rest)
-        scores.second_best[row], scores.margin[row] = second if best else -1, scores.confidence[row] - best
+        scores.second_best[row] = second if best else -1
+        scores.margin[row] = scores.confidence[row] - best

@@ -35,10 +35,10 @@ TIE_DECIMALS = 7
 
 
 class ClusterSums(NamedTuple):
-    """For each cluster that has any of some rows, in rising order: their summed inside(i), and the best of them.
+    """The sum of inside(i) and the best pivot among some rows, for each cluster that occurs there, in rising order.
 
-    That is the row `item`, which has the highest `score` and the groups `row_groups`. Ties go to the first. Sums of the
-    co-association are multiplied by the number of members, which makes them whole numbers where no label is missing.
+    The pivot is the row `item`, which has the highest `score` and the groups `row_groups`. Ties go to the first. Sums
+    of the co-association are multiplied by the number of members, so they are whole numbers if no label is missing.
     """
 
     cluster: Ints
@@ -49,7 +49,8 @@ class ClusterSums(NamedTuple):
 
     @classmethod
     def of_block(cls, block: Block, scores: ItemScores, criterion: str) -> ClusterSums:
-        score, items = _score(scores.inside, scores.outside, criterion), block.start + np.arange(len(block.labels))
+        score = _score(scores.inside, scores.outside, criterion)
+        items = block.start + np.arange(len(block.labels))
         return cls(block.labels, scores.inside, score, items, block.row_groups).by_cluster()
 
     @classmethod
@@ -103,7 +104,8 @@ def sum_over_pairs(rows: Rows, clusters: Clusters, criterion: str) -> ClusterSum
     if atoms is None:
         return None
     row_groups, labels, sizes, first_item = atoms
-    sum_strip, strips = partial(_sums_from_pairs, row_groups, sizes, labels), list(row_strips(len(sizes), len(sizes)))
+    sum_strip = partial(_sums_from_pairs, row_groups, sizes, labels)
+    strips = list(row_strips(len(sizes), len(sizes)))
     inside, outside = np.hstack(rows.parallel_map(sum_strip, strips)) * groups.n_members
     return ClusterSums(labels, inside * sizes, _score(inside, outside, criterion), first_item, row_groups).by_cluster()
 

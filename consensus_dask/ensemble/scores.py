@@ -27,15 +27,15 @@ MAX_HEAT_MAP_ITEMS = 400
 MAX_HEAT_MAP_CLUSTERS = 50
 
 
-class Scored(NamedTuple):
-    """What the pass that scores the items learns besides: on the clusters, of the drawn items, and of all."""
+class ScoreSummary(NamedTuple):
+    """What scoring the items also yields: the clusters' sums, items for the heat map, and the summed confidence."""
 
     sums: ClusterSums
     drawn: HeatMapSample
     total_confidence: float
 
     @classmethod
-    def merged(cls, summaries: Sequence[Scored]) -> Scored:
+    def merged(cls, summaries: Sequence[ScoreSummary]) -> ScoreSummary:
         sums, drawn, totals = zip(*summaries, strict=True)
         return cls(ClusterSums.merged(sums), HeatMapSample(*joined(drawn)), sum(totals))
 
@@ -51,13 +51,13 @@ def score_consensus(rows: Rows, clusters: Clusters, method: str) -> Consensus:
     largest = np.argsort(-sizes, kind="stable")[:MAX_HEAT_MAP_CLUSTERS]
     candidates, is_shown = _draw_heat_map_items(scorer.sizes, largest)
     score_block = partial(_score_block, scorer, np.sort(candidates), is_shown)
-    scored, item_arrays = rows.run(score_block, Scored.merged, clusters.labels, is_result=True)
-    sums = (sum_over_pairs(rows, clusters, "maxsumdiff") or scored.sums).first(k)
+    summary, item_arrays = rows.run(score_block, ScoreSummary.merged, clusters.labels, is_result=True)
+    sums = (sum_over_pairs(rows, clusters, "maxsumdiff") or summary.sums).first(k)
     stability = safe_divide(sums.inside / rows.groups.n_members, sizes * (sizes - 1), 1.0).clip(0, 1)
     table = pd.DataFrame({"size": sizes.astype(np.int64), "stability": stability, "pivot": sums.item})
 
-    items, row_groups, labels = joined([scored.drawn, (sums.item[largest], sums.row_groups[largest], largest)])
-    first_drawn = candidates[np.isin(candidates, scored.drawn.items)][:MAX_HEAT_MAP_ITEMS]
+    items, row_groups, labels = joined([summary.drawn, (sums.item[largest], sums.row_groups[largest], largest)])
+    first_drawn = candidates[np.isin(candidates, summary.drawn.items)][:MAX_HEAT_MAP_ITEMS]
     shown = np.unique(items, return_index=True)[1]
     shown = shown[np.isin(items[shown], np.append(first_drawn, sums.item[largest]))]
     return Consensus(
@@ -66,19 +66,19 @@ def score_consensus(rows: Rows, clusters: Clusters, method: str) -> Consensus:
         table.rename_axis("cluster"),
         method,
         sample=HeatMapSample(items[shown], row_groups[shown], labels[shown].astype(np.int32)),
-        total_confidence=scored.total_confidence,
+        total_confidence=summary.total_confidence,
     )
 
 
 def _score_block(
     scorer: ItemScorer, candidates: Ints, is_shown: Bools, block: Block
-) -> tuple[Scored, dict[str, Array]]:
+) -> tuple[ScoreSummary, dict[str, Array]]:
     """Score one block, and pick out those of the sorted `candidates` for the heat map whose label `is_shown`."""
     scores, k = scorer.score(block), len(is_shown) - 1
     labels = np.where(block.labels < k, block.labels, -1).astype(np.int32)
     drawn = candidates[slice(*np.searchsorted(candidates, [block.start, block.start + len(labels)]))] - block.start
     drawn = drawn[is_shown[block.labels[drawn]]]
-    summary = Scored(
+    summary = ScoreSummary(
         ClusterSums.of_block(block, scores, "maxsumdiff"),
         HeatMapSample(block.start + drawn, block.row_groups[drawn], labels[drawn]),
         float(scores.confidence.sum(dtype=np.float64)),
@@ -103,9 +103,10 @@ def _score_members(rows: Rows, counts: CountTable) -> pd.DataFrame:
 
 
 def _draw_heat_map_items(sizes: Floats, largest: Ints) -> tuple[Ints, Bools]:
-    """Return random items among which about enough for the heat map have a label that is shown; and those labels.
+    """Return random candidates for the heat map, and a mask of the labels that it shows.
 
-    `sizes` has the items of each cluster, and last those in none. These are shown only if all clusters are `largest`.
+    About `MAX_HEAT_MAP_ITEMS` of the candidates have such a label. `sizes` counts the items of each cluster, and last
+    those in none. The `largest` clusters are shown, and the items in none only if no cluster is left out.
     """
     is_shown = np.full(len(sizes), len(largest) == len(sizes) - 1)
     is_shown[largest] = True

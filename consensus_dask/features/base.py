@@ -96,12 +96,16 @@ class SampledEnsemble(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         seed = None if self.random_state is None else check_random_state(self.random_state).randint(2**31)
         random = np.random.default_rng(seed)
         self.sample_indices_ = np.sort(random.choice(features.shape[0], size, replace=False))
-        projection = fit_projection(rows := features[self.sample_indices_], metric, allow_pca, random)
+        rows = features[self.sample_indices_]
+        projection = fit_projection(rows, metric, allow_pca, random)
         with one_thread():
             points, residuals = projection.with_residuals(rows)
             return Sample(projection, points, residuals, NeighbourIndex.build(points).centres, as_text(names)), random
 
     def _keep(self, consensus: Consensus, sample: Sample, **rule: Array) -> None:
-        """Set `consensus_`, and the model that labels other rows by it or by a `rule` that `FittedModel` knows."""
+        """Set `consensus_`, and the model that labels other rows.
+
+        `rule` may hold the `centres` or the `mixture` of a `FittedModel`, with its `cluster_of`.
+        """
         self.consensus_ = with_model(consensus, sample, **rule)
         self._model = model_of(self.consensus_)

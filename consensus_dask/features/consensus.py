@@ -63,7 +63,7 @@ class BuiltInEnsemble:
         return self.n_members or default_n_members(len(self.points), k)
 
     def _run_rounds[Member](self, make: Callable[[Round], list[Member]], n_members: int) -> list[Member]:
-        """Return so many of the members that `make` gives for each round."""
+        """Call `make` for enough rounds, and return the first `n_members` members that it gives."""
         rounds = plan_rounds(n_members, np.random.default_rng(self.seed))
         return [member for members in run_tasks(self.parallel_map, make, rounds) for member in members][:n_members]
 
@@ -129,11 +129,13 @@ class BuiltInEnsemble:
         Each k's consensus matrix is that of all members' trees, cut at k, on the items of the result's heat map.
         """
         assert result.sample is not None
-        free, items, chosen_k = self._without_k[1], result.sample.items, len(result.clusters)
-        largest = min(max(MIN_K_SHOWN, 2 * len(free.clusters)), ALL_K_UP_TO, len(items))
-        every_k = sorted({*range(1, largest + 1), chosen_k, *free.by_k.index})
-        table = free.by_k.reindex(pd.Index(every_k, name="k"))
-        trees, sample_labels = [tree._replace(labels=tree.labels[items]) for tree in self._trees], []
+        without_k = self._without_k[1]
+        items, chosen_k = result.sample.items, len(result.clusters)
+        largest = min(max(MIN_K_SHOWN, 2 * len(without_k.clusters)), ALL_K_UP_TO, len(items))
+        every_k = sorted({*range(1, largest + 1), chosen_k, *without_k.by_k.index})
+        table = without_k.by_k.reindex(pd.Index(every_k, name="k"))
+        trees = [tree._replace(labels=tree.labels[items]) for tree in self._trees]
+        sample_labels = []
         for k in every_k:
             matrix = _consensus_matrix(np.array([tree.cut(k) for tree in trees]))
             labels = average_linkage(matrix.copy(), np.ones(len(items))).cut(k)

@@ -25,7 +25,7 @@ from consensus_dask.features.model import FittedModel, as_text, check_finite, mo
 from consensus_dask.features.projection import Features
 from consensus_dask.features.threads import one_thread
 
-# A row costs at least as much as so many features do, so that narrow features too make tasks for several workers.
+# A narrower table is divided as if it had this many columns, so that it too makes tasks for several workers.
 MIN_COLUMNS = 16
 
 
@@ -48,7 +48,7 @@ class EnsembleEstimator(Protocol):
         """Cluster the rows, and set `sample_indices_` and `consensus_`."""
 
 
-class Census(NamedTuple):
+class LabelCounts(NamedTuple):
     """The labels of some rows in order of first appearance, each with its first row, size and summed confidence."""
 
     label: Ints
@@ -57,13 +57,13 @@ class Census(NamedTuple):
     confidence: Floats
 
     @classmethod
-    def of(cls, start: int, scores: Mapping[str, Array]) -> Census:
+    def of(cls, start: int, scores: Mapping[str, Array]) -> LabelCounts:
         """Count the rows from `start` on, which have these `scores`."""
         labels = scores["labels"]
         return cls.merged([cls(labels, start + np.arange(len(labels)), np.ones(len(labels)), scores["confidence"])])
 
     @classmethod
-    def merged(cls, counted: Sequence[Census]) -> Census:
+    def merged(cls, counted: Sequence[LabelCounts]) -> LabelCounts:
         label, first_row, size, confidence = joined(counted)
         entry, labels = renumber(label)
         first = group_first_index(entry, len(labels))
@@ -97,22 +97,22 @@ def cluster_features(
 
     sampled_rows, consensus = fit_rows[estimator.sample_indices_], estimator.consensus_
     model = replace(model_of(consensus), feature_names=as_text(feature_names))
-    census, by_row = label_rows(features, model, sampled_rows, workspace)
-    census_of_clusters = Census._make(values[census.label >= 0] for values in census)
+    counts, by_row = label_rows(features, model, sampled_rows, workspace)
+    cluster_counts = LabelCounts._make(values[counts.label >= 0] for values in counts)
     highest = max(
-        each.max() for each in (census.label, model.labels, model.second_best, model.cluster_of) if each is not None
+        each.max() for each in (counts.label, model.labels, model.second_best, model.cluster_of) if each is not None
     )
     new_number = np.full(int(highest) + 2, -1, np.int32)  # the last is for -1
-    new_number[census_of_clusters.label] = np.arange(len(census_of_clusters.label))
+    new_number[cluster_counts.label] = np.arange(len(cluster_counts.label))
     renumber_rows = partial(_renumber_rows, by_row, new_number)
     _, item_arrays = workspace.run(renumber_rows, no_summary, division.spans, division, is_result=True)
     sample = consensus.sample
     return replace(
         consensus,
         item_arrays=item_arrays,
-        clusters=_clusters_of_all_rows(consensus.clusters, sampled_rows, census_of_clusters),
+        clusters=_clusters_of_all_rows(consensus.clusters, sampled_rows, cluster_counts),
         sample=sample and sample._replace(items=sampled_rows[sample.items], labels=new_number[sample.labels]),
-        total_confidence=float(census.confidence.sum()),
+        total_confidence=float(counts.confidence.sum()),
         recut=None,
         find_model=model.renumbered(new_number).itself,
     )
@@ -120,15 +120,15 @@ def cluster_features(
 
 def label_rows(
     features: LazyOrArray, model: FittedModel, sampled_rows: Ints, workspace: Workspace
-) -> tuple[Census, ItemArrays]:
-    """Label all rows by a model that was fitted on the `sampled_rows`, which rise, and which keep their own results."""
+) -> tuple[LabelCounts, ItemArrays]:
+    """Label all rows by a model that was fitted on the sorted `sampled_rows`. Those keep their own results."""
     division = divide_features(features)
     if len(sampled_rows) == division.n_rows:
         by_row = {name: getattr(model, name) for name in COLUMNS}
-        return Census.of(0, by_row), by_row
+        return LabelCounts.of(0, by_row), by_row
     with one_thread():  # Tasks in threads set and restore this limit in any order, so each must restore the same.
         task = partial(_label_part, model, sampled_rows)
-        return workspace.run(task, Census.merged, division.parts(features), division)
+        return workspace.run(task, LabelCounts.merged, division.parts(features), division)
 
 
 def predict_part(model: FittedModel, columns: Ints | slice, part: Part) -> dict[str, Array]:
@@ -141,19 +141,19 @@ def predict_part(model: FittedModel, columns: Ints | slice, part: Part) -> dict[
     return joined_by_name(scores)
 
 
-def _clusters_of_all_rows(clusters: pd.DataFrame, sampled_rows: Ints, census: Census) -> pd.DataFrame:
-    """Return a sample's `clusters` in the order of the `census`, with sizes and pivots that refer to all rows.
+def _clusters_of_all_rows(clusters: pd.DataFrame, sampled_rows: Ints, counts: LabelCounts) -> pd.DataFrame:
+    """Return a sample's `clusters` in the order of the `counts`, with sizes and pivots that refer to all rows.
 
     A cluster that has no row in the sample gets its first row as its pivot (its representative).
     """
-    clusters = clusters.assign(pivot=sampled_rows[clusters["pivot"]]).reindex(census.label)
-    clusters["size"] = census.size.astype(np.int64)
-    clusters["pivot"] = np.where(clusters["pivot"].isna(), census.first_row, clusters["pivot"]).astype(np.int64)
+    clusters = clusters.assign(pivot=sampled_rows[clusters["pivot"]]).reindex(counts.label)
+    clusters["size"] = counts.size.astype(np.int64)
+    clusters["pivot"] = np.where(clusters["pivot"].isna(), counts.first_row, clusters["pivot"]).astype(np.int64)
     return clusters.set_axis(pd.RangeIndex(len(clusters), name="cluster"))
 
 
 def _check_and_take_rows(rows: Ints, part: Part) -> tuple[Features, dict[str, Array]]:
-    """Check all values of a part, and return those of the table's rising `rows` that lie in it."""
+    """Check all values of a part, and return those of the table's sorted `rows` that lie in it."""
     taken, start = [], part.start
     for block in part.blocks():
         check_finite(block, start)
@@ -163,7 +163,7 @@ def _check_and_take_rows(rows: Ints, part: Part) -> tuple[Features, dict[str, Ar
 
 
 def _between(rows: Ints, start: int, length: int) -> slice:
-    """Return where the rows from `start` to `start + length` are among some rising `rows`."""
+    """Return where the rows from `start` to `start + length` are among some sorted `rows`."""
     return slice(*np.searchsorted(rows, [start, start + length]))
 
 
@@ -172,13 +172,13 @@ def _stacked(blocks: Sequence[LazyOrArray]) -> Features:
     return stacked
 
 
-def _label_part(model: FittedModel, sampled_rows: Ints, part: Part) -> tuple[Census, dict[str, Array]]:
-    """The task of `label_rows`."""
+def _label_part(model: FittedModel, sampled_rows: Ints, part: Part) -> tuple[LabelCounts, dict[str, Array]]:
+    """Label and count the rows of one part. Those among the `sampled_rows` keep their fitted results."""
     scores = joined_by_name([model.score_rows(block) for block in part.blocks()])
     own = _between(sampled_rows, part.start, len(scores["labels"]))
     for name, values in scores.items():
         values[sampled_rows[own] - part.start] = getattr(model, name)[own]
-    return Census.of(part.start, scores), scores
+    return LabelCounts.of(part.start, scores), scores
 
 
 def _renumber_rows(by_row: ItemArrays, new_number: Array, rows: slice) -> tuple[None, dict[str, Array]]:

@@ -66,7 +66,7 @@ class FittedModel:
         return cls(**given)
 
     def itself(self) -> FittedModel:
-        """Return the model. This method can stand where one that loads it is expected, and unlike a lambda be sent."""
+        """Return the model. This method serves as a `Consensus.find_model` that, unlike a lambda, can be pickled."""
         return self
 
     def arrays(self) -> dict[str, Array]:
@@ -95,7 +95,7 @@ class FittedModel:
         distances = pd.Series(self._distances(self.points[rows], self.residuals[rows], nearest))
         usual = distances.groupby(self.labels[rows]).median().reindex(self.labels).fillna(distances.median()).to_numpy()
         ratio = np.quantile(distances / usual[nearest], FAMILIAR_QUANTILE)
-        if self.axes is not None:  # Principal axes flatter the rows that they were fitted to, so allow as much again.
+        if self.axes is not None:  # Principal axes fit new rows less well than these, so double the excess over 1.
             ratio += max(ratio - 1, 0)
         return np.asarray(ratio * usual + rounding)
 
@@ -113,8 +113,9 @@ class FittedModel:
         with one_thread():
             points, residuals = Projection(self.metric, self.mean, self.axes).with_residuals(features)
             nearest = self._index.find(points)
-            near_labels, flags = self.labels[nearest], {}
+            near_labels = self.labels[nearest]
             labels = near_labels if self.cluster_of is None else self.cluster_of[self._component(features, points)]
+            flags = {}
             if flag_unfamiliar:
                 flags["unfamiliar"] = self._distances(points, residuals, nearest) > self._familiar_within[nearest]
         agrees = near_labels == labels
@@ -139,7 +140,8 @@ class FittedModel:
 
     def match_columns(self, names: Sequence[object] | None, n_columns: int) -> Ints | slice:
         """Return where the fitted features are among a table's columns: by their `names`, if both sides have any."""
-        given, own = pd.Index([] if names is None else list(map(str, names))), self.feature_names
+        given = pd.Index([] if names is None else list(map(str, names)))
+        own = self.feature_names
         if own is None or names is None or given.tolist() == own.tolist():
             if n_columns != len(self.mean):
                 raise InputError(f"it has {count(n_columns, 'feature')}, but the clustering has {len(self.mean):,}")
@@ -177,7 +179,7 @@ class Sample(NamedTuple):
 
 
 def with_model(consensus: Consensus, sample: Sample, **rule: Array) -> Consensus:
-    """Return the consensus of a `sample`, able to label new rows, as will be those that are cut from it."""
+    """Return the consensus of a `sample` with a model that labels new rows. Its cuts at another k get one too."""
     projection, points, residuals, regions, names = sample
     model = FittedModel(
         projection.metric,

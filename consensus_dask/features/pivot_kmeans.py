@@ -37,9 +37,10 @@ def reference_partition(points: Array, k: int, method: str, members: Array, iner
 
 
 def _log_likelihood(points: Array, labels: Array) -> float:
-    """Return that of a partition, but for a constant, if clusters are Gaussian spheres of one radius."""
+    """Return a partition's log-likelihood, up to a constant, if clusters are spherical Gaussians of one variance."""
     cluster, n_points = renumber(labels.astype(np.int64))[0], len(points)
-    sizes, inertia = np.bincount(cluster), np.square(points - centroids(points, cluster)[cluster]).sum()
+    sizes = np.bincount(cluster)
+    inertia = np.square(points - centroids(points, cluster)[cluster]).sum()
     return float(sizes @ np.log(sizes / n_points) - points.size / 2 * np.log(inertia + 1e-300))
 
 

@@ -40,7 +40,8 @@ class Projection(NamedTuple):
             points = scale_rows(to_dense(features), self.metric) - self.mean
             if self.axes is None:
                 return points, np.zeros(len(points))
-            lengths, points = np.einsum("ij,ij->i", points, points), points @ self.axes
+            lengths = np.einsum("ij,ij->i", points, points)
+            points = points @ self.axes
         else:
             rows = scale_rows(features, self.metric)
             points = rows @ self.axes - self.mean @ self.axes

@@ -30,7 +30,8 @@ MEMBERS_PER_ROUND = 3
 # follow thin shapes, and more keep small islands attached.
 NEIGHBOUR_LIMITS = 10, 40
 MAX_TREE_DIMENSIONS = 8  # above which a k-d tree is slower than comparing all pairs
-MAX_REACH = 1e7  # of the furthest point, against most; beside it, their distances would be lost to rounding
+# The furthest point may lie this many times further out than 95% of them. Beyond that, rounding hides their distances.
+MAX_REACH = 1e7
 QUERIES_PER_TASK = 2_500
 # These set the resolution of the patches. Finer ones follow the shapes better, in a time that grows with their cube.
 POINTS_PER_RESOLUTION, MIN_RESOLUTION, MAX_FIRST_RESOLUTION = 150, 8, 80
@@ -75,7 +76,7 @@ class Resampler(NamedTuple):
         points /= np.abs(points).max() or 1.0  # so that their squares fit into float32
         with one_thread():
             points = points @ np.linalg.svd(np.linalg.qr(points, "r"), full_matrices=False)[2].T
-        n_listed = min(round(_most_neighbours(len(points)) / row_fraction), 5 * NEIGHBOUR_LIMITS[1]) + 1
+        n_listed = min(round(_max_neighbours(len(points)) / row_fraction), 5 * NEIGHBOUR_LIMITS[1]) + 1
         algorithm = "kd_tree" if points.shape[1] <= MAX_TREE_DIMENSIONS else "brute"
         search = NearestNeighbors(n_neighbors=min(n_listed, len(points)), algorithm=algorithm).fit(points)
         blocks = np.array_split(np.arange(len(points)), 1 + len(points) // QUERIES_PER_TASK)
@@ -86,12 +87,12 @@ class Resampler(NamedTuple):
         """Draw a round's points, and link them."""
         random, n_points = np.random.default_rng(round_.seed), len(self.points)
         is_drawn = random.permutation(n_points) < max(round(self.row_fraction * n_points), at_least)
-        n_neighbours = max(round(_most_neighbours(n_points) * 2 ** (round_.scale - 1)), 3)
+        n_neighbours = max(round(_max_neighbours(n_points) * 2 ** (round_.scale - 1)), 3)
         graph = self.neighbours.graph_among(is_drawn, n_neighbours)
         return Draw(self.points[is_drawn], graph, self.neighbours.nearest_drawn(is_drawn)[self.position], random)
 
 
-def _most_neighbours(n_points: int) -> float:
+def _max_neighbours(n_points: int) -> float:
     return float(min(np.clip(0.4 * n_points**0.5, *NEIGHBOUR_LIMITS), n_points**0.5))
 
 

@@ -25,9 +25,11 @@ from consensus_dask.features.resampling import (
 from consensus_dask.features.threads import run_tasks
 from consensus_dask.solver import serial_map
 
-# The null is so many Gaussian samples. Chance makes steadier valleys among fewer points, and the figures of fewer
-# members vary more, so both savings err towards one cluster.
-N_NULL_SAMPLES, MAX_NULL_POINTS, NULL_MEMBER_SHARE, MIN_NULL_MEMBERS = 16, 500, 1 / 14, 6
+N_NULL_SAMPLES = 16  # of Gaussian noise
+# To save time, each has fewer points and members than the data. Chance makes steadier valleys among fewer points, and
+# the figures of fewer members vary more, so both savings err towards one cluster.
+MAX_NULL_POINTS = 500
+NULL_MEMBER_SHARE, MIN_NULL_MEMBERS = 1 / 14, 6
 NULL_DEVIATIONS = 2.5  # above the null's mean; about one sample of noise in fifty passes that
 MIN_VALLEY = 0.05  # for where the null has no valleys at all
 MAX_COMPARISONS = 24  # of one member with another, for each k
@@ -45,18 +47,18 @@ def valley_at(trees: Sequence[ValleyTree], k: int) -> float:
 
 
 def adjusted_rand_index(first: Ints, second: Ints) -> float:
-    """Return that of two labellings. scikit-learn's checks of its input would take longer than the whole null."""
+    """Return the ARI of two labellings. scikit-learn's checks of its input would take longer than the whole null."""
     first, second = first + 1, second + 1
     both, in_first, in_second = (
         float(sizes @ (sizes - 1)) for sizes in map(np.bincount, (first * (second.max() + 1) + second, first, second))
     )
     by_chance = in_first * in_second / max(len(first) * (len(first) - 1), 1)
-    room = (in_first + in_second) / 2 - by_chance
-    return (both - by_chance) / room if room else 1.0
+    max_excess = (in_first + in_second) / 2 - by_chance
+    return (both - by_chance) / max_excess if max_excess else 1.0
 
 
 def clearest_valley(trees: Sequence[ValleyTree]) -> tuple[int, float]:
-    """Return the k with the highest valley(k), and that: among a few clusters and the members' median number."""
+    """Return the k with the highest valley(k), and that value. It tries the members' median k, and small k below it."""
     usual_k = int(np.median([tree.n_clusters for tree in trees]))
     valleys = {1: 0.0} | {k: valley_at(trees, k) for k in (*FEW_CLUSTERS, usual_k) if 1 < k <= usual_k}
     return max(valleys.items(), key=itemgetter(1))

@@ -65,7 +65,8 @@ def cluster_by_atoms(
         raise InputError(f"{options.method} takes at most {max_atoms:,} distinct rows; {advice}")
     is_clustered = gets_cluster(atoms.row_groups)
     check_enough_atoms(options.k, int(is_clustered.sum()))
-    atom_labels, partition = np.full(len(atoms.sizes), -1), Partition(np.empty(0))
+    atom_labels = np.full(len(atoms.sizes), -1)
+    partition = Partition(np.empty(0))
     if is_clustered.any():
         partition = cluster_atoms(atoms.row_groups[is_clustered], atoms.sizes[is_clustered])
     atom_labels[is_clustered] = partition.labels

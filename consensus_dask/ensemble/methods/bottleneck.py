@@ -22,10 +22,11 @@ def merge_by_information(counts: CountTable, groups: Groups, member_weights: Flo
     cluster, group = entries.row[is_real].astype(np.int64), entries.col[is_real].astype(np.int64)
     count, member = entries.data[is_real], groups.member[group]
     by_member = group_sums(cluster * groups.n_members + member, count, n_clusters * groups.n_members)
-    by_member, merged_into = by_member.reshape(n_clusters, -1), np.arange(n_clusters)
+    by_member = by_member.reshape(n_clusters, -1)
+    merged_into = np.arange(n_clusters)
 
     def loss_with(own: int) -> Floats:
-        """Return the information that is lost by merging the cluster `own` with each other, as they are by now."""
+        """Return the information that is lost by merging the cluster `own` with each other current cluster."""
         now = merged_into[cluster]
         in_own = group_sums(group, count * (now == own), groups.n_groups)
         is_shared = in_own[group] > 0
@@ -34,7 +35,7 @@ def merge_by_information(counts: CountTable, groups: Groups, member_weights: Flo
         in_common = _mixing(in_own[shared], group_sums(cell, count[is_shared])) * member_weights[groups.member[shared]]
         information = _mixing(by_member[own], by_member) @ member_weights - group_sums(other, in_common, n_clusters)
         is_candidate = (merged_into == np.arange(n_clusters)) & (merged_into != own)
-        # Rounding leaves no tie to the order of the members.
+        # The loss is rounded so that the order of the members settles no tie.
         return np.where(is_candidate, information.round(6), np.inf)
 
     loss = np.array(list(map(loss_with, range(n_clusters))))

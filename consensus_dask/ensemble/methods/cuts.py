@@ -42,7 +42,7 @@ ALL_K_UP_TO, N_GAP_CUTS, N_SPACED_CUTS = 20, 8, 12
 AMBIGUOUS = 0.1, 0.9  # the co-associations that PAC counts, as Şenbabaoğlu et al. (2014) define it
 MIN_MEMBERS_AT_K = 4  # of fewer, a consensus matrix could show hardly any doubt
 MAX_MERGED_CLUSTERS = 200  # by information, in a time that grows with their square
-MAX_MATRIX_ATOMS = 400  # from which PAC is estimated
+MAX_PAC_ATOMS = 400  # in the sample from which PAC is estimated
 
 
 class Rating(NamedTuple):
@@ -71,10 +71,10 @@ class Hierarchy:
     def weighted(cls, sample: AtomSample, groups: Groups) -> Hierarchy:
         """Weigh the members and their groups, and link the sample's rows by average linkage."""
         weights = estimate_weights(sample.row_groups, sample.observed_sizes, groups)
-        # Sums in another order round otherwise, which would settle ties otherwise.
+        # The members are put in a fixed order, since the rounding of their sums could otherwise settle ties.
         row_groups = sample.row_groups[:, canonical_order(sample.row_groups, sample.observed_sizes)]
         votes = in_real_group(row_groups) * weights.group[row_groups]
-        # But for tiles it is a cosine, so that a row whose groups all recur badly still has neighbours.
+        # Except for tiles, the similarity is a cosine, so that a row whose groups all weigh little has neighbours too.
         scales = (np.full(len(votes), votes.max()) if weights.are_tiles else votes.sum(axis=1)) ** -0.5
         similarity = sum_over_shared_groups(row_groups, row_groups, (votes * scales[:, None]).astype(np.float32))
         similarity *= scales.astype(np.float32)
@@ -118,13 +118,14 @@ class Hierarchy:
         separation = max(1 - float(nearest @ shares), 0.0)
 
         cluster, is_real = cluster_of_entries(counts), groups.is_real[counts.indices]
-        saw = group_sums(
+        n_seen_in_cluster = group_sums(
             cluster * groups.n_members + groups.member[counts.indices],
             counts.data * ~groups.is_unseen[counts.indices],
             k * groups.n_members,
         )
         joined = group_sums(cluster, counts.data * (counts.data - 1) * is_real, k)
-        within = safe_divide(joined, (saw * (saw - 1)).reshape(k, -1).sum(axis=1), 1.0)
+        n_pairs = (n_seen_in_cluster * (n_seen_in_cluster - 1)).reshape(k, -1).sum(axis=1)
+        within = safe_divide(joined, n_pairs, 1.0)
         gap_power, penalty = (TILE_GAP_POWER, TILE_PENALTY) if self.weights.are_tiles else (GAP_POWER, 0.0)
         gap = min(float(self.tree.gaps()[k - 1]), MAX_GAP)
         score = agreement * separation**SEPARATION_POWER * (1 + gap) ** gap_power / k**penalty
@@ -155,7 +156,7 @@ class Hierarchy:
             {*range(1, min(candidates[-1], ALL_K_UP_TO) + 1), *candidates, min(chosen_k, len(self.row_scales))}
         )
         table = pd.DataFrame(map(self.rate, every_k), pd.Index(every_k, name="k"))
-        few = self.sample.subsample(MAX_MATRIX_ATOMS, [0])
+        few = self.sample.subsample(MAX_PAC_ATOMS, [0])
         table[["pac", "cdf_area"]] = [
             _ambiguity_among(few, members_near(self.groups.groups_per_member, k)) for k in every_k
         ]
@@ -180,7 +181,7 @@ def _ambiguity_among(sample: AtomSample, members: Ints) -> tuple[float, float]:
 def ambiguity(matrix: Array, n_pairs: Array) -> tuple[float, float]:
     """Return the proportion of ambiguous pairs (PAC) in a consensus matrix, and the area under its CDF.
 
-    Each entry stands for so many pairs of items as `n_pairs` says.
+    `n_pairs` holds the number of pairs of items that each entry stands for.
     """
     if not n_pairs.any():
         return np.nan, np.nan
@@ -189,7 +190,7 @@ def ambiguity(matrix: Array, n_pairs: Array) -> tuple[float, float]:
 
 
 def _normalised_mutual_information(counts: CountTable, groups: Groups) -> Floats:
-    """Return that of each member with some clusters, over the items that it puts in a group.
+    """Return each member's NMI with the clusters of `counts`, over the items that the member puts in a group.
 
     The normaliser is the mean of the two entropies, and the result is 1 if both are 0.
     """

@@ -121,7 +121,7 @@ def _likeliest_clusters(
 
 @kernel
 def _mean_shares(row_groups: Array, labels: Ints, shares: VoteTable) -> Floats:
-    """Return what `Profiles.goodness_of_fit` does."""
+    """Return, for each row, the mean share of its cluster that is in the row's group, over its real groups."""
     fit, n_members = np.empty(len(row_groups), np.float64), row_groups.shape[1]
     for row in range(len(row_groups)):
         own, total, n_real = np.uint32(labels[row]), 0.0, 0

@@ -35,8 +35,8 @@ def cluster(rows: Rows, options: CombineOptions) -> Partition:
             tree = average_linkage(full_coassociation(row_groups), sizes)
         else:
             tree = scipy_linkage(_condensed_distances(row_groups), str(options.method))
-        atoms, weights = AtomSample(row_groups, sizes, sizes, sizes), Weights.equal(rows.groups)
-        hierarchy = Hierarchy(atoms, rows.groups, weights, tree, np.ones(len(sizes)))
+        atoms = AtomSample(row_groups, sizes, sizes, sizes)
+        hierarchy = Hierarchy(atoms, rows.groups, Weights.equal(rows.groups), tree, np.ones(len(sizes)))
         return Partition(tree.cut(options.k or hierarchy.best_k), hierarchy=hierarchy)
 
     return cluster_by_atoms(rows, options, MAX_MATRIX_ATOMS, cluster_atoms)

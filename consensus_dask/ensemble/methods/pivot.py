@@ -37,10 +37,11 @@ def cluster(rows: Rows, options: CombineOptions) -> Partition:
 def _nearest_pivot(pivot_groups: Array, block: Block) -> Ints:
     """Assign each row to the pivot (a cluster's representative item) with which its co-association is highest.
 
-    `pivot_groups` holds the pivots' group in each member (input clustering). A row keeps its
-    label in the block if that cluster's pivot ties for the highest. If that is k, for none, it gets -1.
+    `pivot_groups` holds the pivots' group in each member (input clustering). A row keeps its label in the block if that
+    cluster's pivot ties for the highest. A row with the label k, which means no cluster, gets -1.
     """
-    k, (_, row_groups, reference) = len(pivot_groups), block
+    k = len(pivot_groups)
+    _, row_groups, reference = block
     labels, clustered_items = np.full(len(reference), -1), np.flatnonzero(reference < k)
     for strip in row_strips(len(clustered_items), k):
         items = clustered_items[strip]

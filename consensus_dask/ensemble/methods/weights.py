@@ -31,7 +31,7 @@ MIN_REPRODUCIBILITY = 0.11
 MIN_SPLIT_SHARE = 0.045
 # A tile's weight is divided by its size to this power. More pushes harder towards clusters of one size.
 TILE_SIZE_POWER = 1.5
-# Each member is compared with others who cast so many votes an item. All would take time in the square of the members.
+# Each member is compared with peers who cast at most this many votes an item. All pairs would take quadratic time.
 MAX_PEER_VOTES = 48
 MIN_WEIGHT = 1e-6  # keeps a member or a group at chance level as a tie-breaker, and no more than that
 # Members show structure if they are this nested on average, or exceed chance by so many standard deviations.
@@ -83,15 +83,15 @@ def estimate_weights(row_groups: Array, sizes: Floats, groups: Groups) -> Weight
     size = group_sums(row_groups.ravel().astype(np.int64), sizes.repeat(groups.n_members), groups.n_groups)
     of_member = member[groups.member]
 
-    reproducibility, usual = _reproducibility(overlaps, groups, size * of_member * groups.is_real)
-    do_recur = usual >= MIN_REPRODUCIBILITY
+    reproducibility, mean_reproducibility = _reproducibility(overlaps, groups, size * of_member * groups.is_real)
+    do_recur = mean_reproducibility >= MIN_REPRODUCIBILITY
     if are_tiles := groups.are_tiles or (not do_recur and _split_share(overlaps, groups) >= MIN_SPLIT_SHARE):
         is_joined = groups.is_real[overlaps.peer_group]
         joined = group_sums(overlaps.group, overlaps.size * (overlaps.size - 1) * is_joined, groups.n_groups)
         seen = group_sums(overlaps.group, overlaps.size * (overlaps.own_size - 1), groups.n_groups)
         weight = ((joined + 1) / (seen + 1)) ** 2 / np.maximum(groups.size, 1) ** TILE_SIZE_POWER
     else:
-        weight = reproducibility + BASE_SHARE * usual if do_recur else np.ones(groups.n_groups)
+        weight = reproducibility + BASE_SHARE * mean_reproducibility if do_recur else np.ones(groups.n_groups)
     has_structure = bool(nestedness.mean() >= MIN_NESTEDNESS or z_score >= MIN_Z_SCORE)
     return Weights(member, weight * of_member, are_tiles, has_structure)
 
@@ -130,10 +130,10 @@ def _compare_members(overlaps: Overlaps, groups: Groups) -> tuple[Floats, float]
     own, peer = n_pairs((overlaps.own_size - 1) * is_real), n_pairs((overlaps.peer_size - 1) * is_peer_real)
     by_chance = safe_divide(own * peer, comparisons.weight * (comparisons.weight - 1) / 2, 0.0)
     excess = n_pairs((overlaps.size - 1) * (is_real & is_peer_real)) - by_chance
-    room = np.minimum(own, peer) - by_chance
+    max_excess = np.minimum(own, peer) - by_chance
     # A comparison counts by its items, so that few shared ones decide nothing.
-    weight = comparisons.weight * (room > 1e-9)
-    nestedness = group_sums(comparisons.first, weight * safe_divide(excess, room, 0.0), groups.n_members)
+    weight = comparisons.weight * (max_excess > 1e-9)
+    nestedness = group_sums(comparisons.first, weight * safe_divide(excess, max_excess, 0.0), groups.n_members)
     nestedness = safe_divide(nestedness, group_sums(comparisons.first, weight, groups.n_members), 1.0)
     return nestedness, float(excess.sum() / np.sqrt(2 * by_chance.sum() + 1))  # each comparison is made from both sides
 
@@ -151,8 +151,9 @@ def _reproducibility(overlaps: Overlaps, groups: Groups, importance: Floats) -> 
     matched = group_sums(comparisons.first, weight * best**MATCH_POWER, groups.n_groups)
     compared = group_sums(comparisons.first, weight, groups.n_groups)
     importance = importance * (compared > 0)
-    usual = float(safe_divide(matched, compared, 0.0) @ importance / importance.sum()) if importance.any() else 1.0
-    return np.where(compared > 0, safe_divide(matched, compared, 0.0), usual), usual
+    reproducibility = safe_divide(matched, compared, 0.0)
+    mean = float(reproducibility @ importance / importance.sum()) if importance.any() else 1.0
+    return np.where(compared > 0, reproducibility, mean), mean
 
 
 def _split_share(overlaps: Overlaps, groups: Groups) -> float:
@@ -166,7 +167,8 @@ def _split_share(overlaps: Overlaps, groups: Groups) -> float:
     chance = safe_divide(joined_by_peer, members.weight * (members.weight - 1), 0.0)[members.pair]
     best = group_argmax(matches.pair, overlaps.size, len(matches.weight))
     joined = group_sums(matches.pair, overlaps.size * (overlaps.size - 1))
-    in_best, rest = overlaps.size[best] * (overlaps.size[best] - 1), matches.weight - overlaps.size[best]
+    in_best = overlaps.size[best] * (overlaps.size[best] - 1)
+    rest = matches.weight - overlaps.size[best]
     # A large group counts by its items, and not by its pairs.
     per_item = groups.is_real[matches.first] / matches.weight
     excess = joined - in_best - rest * (rest - 1) * chance[best]

@@ -55,7 +55,7 @@ def _merge_atoms(max_atoms: int, found: Sequence[RowAtoms | None]) -> RowAtoms |
 
 
 class AtomIndex(NamedTuple):
-    """Finds a value for each row that is known to be among some distinct rows, by a hash on which no two collide."""
+    """A map from distinct rows to values, by a hash without collisions. Only those rows may be looked up."""
 
     multipliers: Array
     hashes: Array

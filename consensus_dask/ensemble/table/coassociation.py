@@ -48,7 +48,10 @@ def coassociation(first: Array, second: Array, dtype: type = np.float32, members
 
 
 def count_common_voters(first: Array, second: Array, members: Ints | slice = ALL, at_least: int = 1) -> Array:
-    """Return how many of some `members` labelled both of each two rows, or one number if that is all of them."""
+    """Return how many of the `members` labelled both rows, for each row of `first` with each row of `second`.
+
+    Counts below `at_least` are raised to it. If no label is missing, the result is a scalar: the number of members.
+    """
     first_unseen, second_unseen = in_unseen_group(first)[:, members], in_unseen_group(second)[:, members]
     if not (first_unseen.any() or second_unseen.any()):
         return np.array(first_unseen.shape[1], np.float32)

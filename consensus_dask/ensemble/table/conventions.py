@@ -43,7 +43,9 @@ def is_header(first: Sequence[str], rows: Sequence[Sequence[str]], must_be_sure:
     is_id_heading = ITEM.fullmatch(first[0]) or LIKELY_IDS.fullmatch(first[0]) or (must_be_sure and not first[0])
     if is_id_heading and all(row[0] != first[0] for row in rows):
         return True
-    is_unlike, is_sure, numbers = list[bool](), False, list[tuple[float, np.ndarray]]()
+    is_unlike: list[bool] = []
+    numbers: list[tuple[float, np.ndarray]] = []  # each numeric column's first value, and those below it
+    is_sure = False
     for cell, *column in zip(first, *rows, strict=True):
         if not cell or not (below := list(filter(None, column))):
             continue
@@ -77,7 +79,7 @@ def _by_heading(frame: pd.DataFrame) -> list[list[int]]:
 
 
 def is_headed_like_answers(frame: pd.DataFrame) -> bool:
-    """Tell whether a table may have a row for each answer by its headings, so that only all of its rows can tell."""
+    """Tell whether the headings suggest a row for each answer. It then takes all of the rows to decide."""
     item, expert, label = _by_heading(frame)
     return bool(item) and len(expert) == len(label) == 1
 
@@ -112,9 +114,10 @@ def find_id_columns(
 ) -> list[int]:
     """Return the positions of the columns that name the items, and hold neither labels nor `features`.
 
-    A table that is `in_file` has no index, so its first column may be one. Those `apart_from` are never returned.
+    A table that is `in_file` has no index, so its first column may be one. Positions in `apart_from` are left out.
     """
-    found, n_rows = list[int](), len(frame)
+    found: list[int] = []
+    n_rows = len(frame)
     n_distinct = None if features else frame.nunique().to_numpy()
     has_groups = n_distinct is not None and n_rows >= MIN_ROWS and n_distinct.min(initial=n_rows) <= n_rows / 2
     for at, name in enumerate(map(str, frame.columns)):
@@ -141,7 +144,8 @@ def check_last_rows(ids: pd.Index[Any], values: pd.DataFrame) -> None:
     """Raise if a table's last row is called a summary, and adds up as one or follows another."""
     if len(ids) > 1 and SUMMARY.fullmatch(str(ids[-1])):
         cells = as_floats(values.to_numpy().ravel()).reshape(values.shape)
-        above, is_blank = np.nan_to_num(cells[:-1]), np.isnan(cells[-1]) & ~values[:-1].eq(values.iloc[-1]).any()
+        above = np.nan_to_num(cells[:-1])
+        is_blank = np.isnan(cells[-1]) & ~values[:-1].eq(values.iloc[-1]).any()
         fits = np.isclose(cells[-1], [above.sum(0), above.mean(0), [len(above)] * above.shape[1]], 0.01, 0.05).any(0)
         if (fits | is_blank).mean() >= 0.5 or SUMMARY.fullmatch(str(ids[-2])):
             raise InputError(f"its last row, {ids[-1]!r}, looks like a summary and not an item: remove it")

@@ -57,10 +57,10 @@ def _add_to_counts(row_groups: Array, labels: Ints, weights: Floats, counts: Flo
 
 
 class Tally(NamedTuple):
-    """What a pass learns of a labelling, in which -1 means no cluster.
+    """A sparse contingency table of a labelling, in which -1 means no cluster, against the members' groups.
 
-    `size` items have a `label` and a `group`: these three arrays are a sparse table. The labels are in order of their
-    first items.
+    `size[i]` items have the label `label[i]` and lie in the group `group[i]`. The labels come in order of first
+    appearance.
     """
 
     label: Ints
@@ -131,9 +131,8 @@ class Clusters(NamedTuple):
         number = np.full(tally.label.max(initial=0) + 2, len(order))  # the last is for -1
         number[order] = np.arange(len(order))
         shape = (len(order) + 1, rows.groups.n_groups)
-        return cls(
-            Renumbered(labels, number), sparse.csr_array((tally.size, (number[tally.label], tally.group)), shape)
-        )
+        counts = sparse.csr_array((tally.size, (number[tally.label], tally.group)), shape)
+        return cls(Renumbered(labels, number), counts)
 
     @property
     def k(self) -> int:

@@ -63,7 +63,7 @@ class EncodedBlock(NamedTuple):
 
 
 class Numbering(NamedTuple):
-    """What gives each cell of a table its group.
+    """The map from each member's labels to its groups.
 
     `number_of` has a number for each label. With H members, label number n of member h has the key n H + h. `keys` are
     those that occur, in rising order, and `groups` are their groups.
@@ -171,8 +171,8 @@ def count_voters(row_groups: Array) -> Ints:
 class Factorized(NamedTuple):
     """Some rows of a table as `labels[codes]`. Missing values have a code like any label.
 
-    With `n_own`, each column has so many labels of its own. They are laid end to end, and its codes count from its
-    first.
+    If `n_own` is given, column c has `n_own[c]` labels of its own. `labels` then holds those of all columns end to end,
+    and each column's codes count from its own first label.
     """
 
     codes: Array
@@ -251,7 +251,8 @@ def number_groups(vocabulary: Vocabulary, names: Sequence[Hashable], noise: Nois
     `vocabulary` is that of the whole table. `names` has the members' names, for messages, and `noise` is the label that
     means no cluster. A fractional label raises `InputError`.
     """
-    n_members, (member, label, size) = len(names), vocabulary
+    n_members = len(names)
+    member, label, size = vocabulary
     labels = label.tolist()
     if (at := next((at for at, each in enumerate(labels) if isinstance(each, float)), None)) is not None:
         raise InputError(

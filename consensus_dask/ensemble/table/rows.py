@@ -116,7 +116,7 @@ class Rows:
         return self.run(partial(_without_arrays, function), merge, labels)[0]
 
     def for_each_item(self, function: Callable[[Block], Array], labels: LazyOrArray = None) -> LazyOrArray:
-        """Return the array in the workspace of which a function gives each block's elements."""
+        """Call a function on each block, and return its results joined into one array in the workspace."""
         return self.run(partial(_without_summary, function), no_summary, labels)[1]["values"]
 
     def with_labels(self, labels: Array) -> Rows:
@@ -138,7 +138,7 @@ def _run_on_part[Summary](
     part_rows: int,
     part: Part | EncodedPart,
 ) -> tuple[Summary, Mapping[str, Array]]:
-    """The task of `Rows.run`."""
+    """Call the function of `Rows.run` on each block of one part. Return the merged summary and the joined arrays."""
     given = np.broadcast_to(0, part_rows) if labels is None else labels[part.start : part.start + part_rows]
     n_done, summaries, arrays = 0, [], []
     for row_groups in map(numbering.decode, _encoded_blocks(part)):

@@ -54,7 +54,7 @@ class AtomSample(NamedTuple):
         return AtomSample(*(values[both.sizes > 0] for values in both))
 
     def favouring(self, is_favoured: Bools) -> AtomSample:
-        """Return the sample with as much importance again as an even draw has, spread over the items of some atoms."""
+        """Return the sample with extra importance that sums to 1, spread evenly over the favoured atoms' items."""
         favoured = self.sizes * is_favoured
         return self._replace(importance=self.importance + favoured / max(favoured.sum(), 1))
 
@@ -105,10 +105,12 @@ class Sampler(NamedTuple):
 
     def draw_among(self, block: Block, is_eligible: Bools) -> AtomSample:
         """Return a sample of those rows of one block that are in the mask `is_eligible`."""
-        n_rows, row_groups = len(is_eligible), block.row_groups if is_eligible.all() else block.row_groups[is_eligible]
+        n_rows = len(is_eligible)
+        row_groups = block.row_groups if is_eligible.all() else block.row_groups[is_eligible]
         # Without this cap, the short blocks of a wide table would all be kept whole.
         min_atoms = min(self.min_atoms, int(n_rows * max(4 * self.sampling_rate, 1 / 16)))
-        n_atoms, ones = max(int(self.sampling_rate * n_rows), min_atoms, 1), np.ones(len(row_groups))
+        n_atoms = max(int(self.sampling_rate * n_rows), min_atoms, 1)
+        ones = np.ones(len(row_groups))
         atoms = AtomSample.from_rows(row_groups, ones, ones, sum_over_votes(row_groups, self.group_importance))
         return atoms.subsample(n_atoms, [self.seed, block.start])
 

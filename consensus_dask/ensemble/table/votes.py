@@ -1,4 +1,4 @@
-"""Summing what a row's groups say for each cluster, which is most of the work on a long table."""
+"""Summing the votes that a row's groups give to each cluster, which is most of the work on a long table."""
 
 from typing import NamedTuple
 
@@ -13,10 +13,10 @@ MAX_DENSE_CLUSTERS, MAX_DENSE_CELLS = 32, 2**20
 
 
 class VoteTable(NamedTuple):
-    """What being in each group says for each of `n_clusters` clusters, which is never negative.
+    """The vote, never negative, that each group gives to each of `n_clusters` clusters.
 
     The first three fields are the `indptr`, `indices` and `data` of a CSC matrix of clusters × groups. A small table is
-    also `dense`, with `width` values for each group: a multiple of four, or 0 if it is not.
+    also `dense`, with `width` values for each group: a multiple of four, or 0 if there is no dense copy.
     """
 
     first_entry: Array
@@ -64,9 +64,8 @@ def sum_votes(table: VoteTable, row_groups: Array, row: int, votes: Floats, met:
     for member in range(n_sparse):
         group = np.uint32(row_groups[row, member])
         n_entries += np.int64(table.first_entry[group + one]) - np.int64(table.first_entry[group])
-    has_met_all = n_entries >= np.int64(
-        table.n_clusters
-    )  # Then looking at all costs less than noting which have votes.
+    # With this many entries, listing all clusters costs less than noting which of them have votes.
+    has_met_all = n_entries >= np.int64(table.n_clusters)
     for member in range(n_sparse):
         group = np.uint32(row_groups[row, member])
         start, stop = table.first_entry[group], table.first_entry[group + one]

@@ -20,7 +20,7 @@ MAX_RETRIES = 12  # each with twice the resolution
 
 
 def find_communities(graph: Graph, resolution: float, random: np.random.Generator, at_least: int = 1) -> Ints:
-    """Return each node's community. If there are not `at_least` so many, the resolution is raised until there are."""
+    """Return each node's community. The resolution is raised until there are `at_least` communities."""
     for _ in range(MAX_RETRIES):
         labels, level = np.arange(graph.n_nodes), graph
         while (moved := move_nodes(level, np.arange(level.n_nodes), resolution, random)).max() + 1 < len(moved):

@@ -14,7 +14,7 @@ MIN_LINK_WEIGHT = 1e-4  # keeps an outlier attached to its neighbours
 class Graph(NamedTuple):
     """Symmetric links between nodes, which are points or groups of them, and each node's summed weight or `degree`.
 
-    The first three arrays are those of a CSR matrix. SciPy's own would take longer to make than small graphs to use.
+    The first three arrays are those of a CSR matrix. A small SciPy matrix would take longer to make than to use.
     """
 
     starts: Array
@@ -37,9 +37,8 @@ class Graph(NamedTuple):
 
     def normalised_cut(self, labels: Ints) -> float:
         """Return Σ over the groups of the share of their links' weight that leads out of them."""
-        return float(
-            np.sum(np.bincount(labels, _weight_leaving(*self[:3], labels)) / np.bincount(labels, self.degrees))
-        )
+        leaving = np.bincount(labels, _weight_leaving(*self[:3], labels))
+        return float(np.sum(leaving / np.bincount(labels, self.degrees)))
 
 
 class Neighbours(NamedTuple):
@@ -49,7 +48,7 @@ class Neighbours(NamedTuple):
     indices: Ints
 
     def graph_among(self, is_drawn: Bools, n_neighbours: int) -> Graph:
-        """Return the graph that links each drawn point to so many drawn neighbours, with Gaussian weights."""
+        """Return the graph that links each drawn point to `n_neighbours` other drawn ones, with Gaussian weights."""
         starts, ends, lengths = _links_among(self.distances, self.indices, is_drawn, n_neighbours)
         width = lengths.mean() if lengths.any() else 1.0
         weights = np.exp(-((lengths / width) ** 2) / 2) + MIN_LINK_WEIGHT

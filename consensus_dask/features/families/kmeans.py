@@ -17,7 +17,8 @@ MAX_ITERATIONS = 30  # of a run from well spread starts, after which only a few 
 
 def kmeans_labels(points: Array, k: int, random: np.random.Generator) -> Ints:
     """Return each point's group of at most `k`, from k-means++ starts."""
-    columns, n_trials = np.ascontiguousarray(points.T, np.float32), 2 + int(np.log(k))
+    columns = np.ascontiguousarray(points.T, np.float32)
+    n_trials = 2 + int(np.log(k))
     return kmeans_from(points, _spread_starts(columns, random.random((k, n_trials))))
 
 

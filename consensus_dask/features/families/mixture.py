@@ -35,8 +35,8 @@ def mixture_labels(points: Array, start: Ints) -> Ints:
 def _log_density(moments: Floats) -> Floats:
     """Return the `quadratic_forms` of the components whose weighted sums of (1, x)(1, x)ᵀ are `moments`.
 
-    Each covariance is drawn towards a sphere of the pooled variance,
-    by half a point for each dimension, so that a small component keeps some width.
+    Each covariance is drawn towards a sphere of the pooled variance, by a prior that weighs half a point for each
+    dimension, so that a small component keeps some width.
     """
     size, n_dimensions = moments[:, 0, 0] + 1e-9, moments.shape[1] - 1
     mean = moments[:, 0, 1:] / size[:, None]

@@ -64,13 +64,15 @@ class ValleyTree(NamedTuple):
 def join_at_valleys(points: Array, graph: Graph, labels: Ints) -> ValleyTree:
     """Join the groups of `labels` two at a time until one is left. Groups are neighbours if the graph links them."""
     clusters = _Clusters(points, labels)
-    links, n_groups = graph.coarsen(labels).as_matrix().toarray(), len(clusters.points_of)
+    n_groups = len(clusters.points_of)
+    links = graph.coarsen(labels).as_matrix().toarray()
     np.fill_diagonal(links, 0)
     n_neighbours = max(np.count_nonzero(links) / n_groups, 1)
     by_chance = np.sqrt(2 * np.log(n_groups)) + CHAIN_PENALTY / n_neighbours - CHANCE_ALLOWANCE
     links += BRIDGE_WEIGHT * _bridges(links, clusters.to_centres)
     # Pairs that only a bridge links come last. An entry is out of date once either cluster has grown.
-    last_grown, local_sums = dict.fromkeys(range(n_groups), 0), np.zeros_like(links)
+    last_grown = dict.fromkeys(range(n_groups), 0)
+    local_sums = np.zeros_like(links)  # the depths between the first groups along each boundary, times their links
     queue: list[tuple[bool, float, int, int, int]] = []
     for first, second in np.argwhere(np.triu(links)).tolist():
         depth = clusters.depth_between(first, second)
@@ -138,10 +140,12 @@ def _unbiased(squared: Floats, labels: Ints, sizes: Ints) -> Floats:
 
     In many dimensions a point is much nearer to a centroid that it is part of, which would open a valley anywhere.
     """
-    own, others = (labels, np.arange(len(labels))), np.maximum(sizes - 1, 1)
-    variance, to_own = group_sums(labels, squared[own]) / others, squared[own]
+    own = labels, np.arange(len(labels))
+    to_own = squared[own]
+    n_others = np.maximum(sizes - 1, 1)
+    variance = group_sums(labels, to_own) / n_others
     squared -= (variance / sizes)[:, None]
-    squared[own] = to_own * ((sizes / others) ** 2)[labels] - (variance / others)[labels]
+    squared[own] = to_own * ((sizes / n_others) ** 2)[labels] - (variance / n_others)[labels]
     return squared
 
 
@@ -163,7 +167,7 @@ def _distances_to_boundary(
     own: int,
     other: int,
 ) -> Floats:
-    """Return how far the points of the cluster `own` lie from that with `other`; below 0 if they are beyond it.
+    """Return how far each point of the cluster `own` lies from its boundary with `other`, below 0 if beyond it.
 
     That is the distance from the cell of the other's nearest centroid. Two planes stand for that cell: towards the own
     centroid that is nearest to the point, and towards the one that faces the cell.
