@@ -1,8 +1,8 @@
 """Reading and writing files by path or fsspec URL.
 
-One rule holds for every function here: a file that is not there is an answer, and any other refusal by the storage
+One rule holds for every function here: a missing file is reported as missing, and any other refusal by the storage
 (no permission, an expired token, a broken connection) raises `Stopped`. fsspec's own `exists` and `find` would report
-such trouble as a missing file. Local files go through `os`, since fsspec is slow beside the reading of a small file.
+such trouble as a missing file. Local files go through `os`, since fsspec adds much to the time that a small file takes.
 """
 
 import errno

@@ -48,4 +48,4 @@ def export_path(name: str, suffix: str) -> str:
 
 def _as_bytes(text: str) -> bytes:
     """Return text as UTF-8 bytes, restoring the raw bytes of a file name that is not valid Unicode."""
-    return text.encode(errors="surrogateescape")  # a file's name need not be Unicode
+    return text.encode(errors="surrogateescape")

@@ -57,6 +57,6 @@ class ProtectedPaths:
             return identity, ancestors | beyond
         try:
             status = os.stat(path)
-        except OSError, ValueError:  # it is not there yet, or is away
+        except OSError, ValueError:  # it is not there yet, or can't be reached
             return (parent, name), ancestors
         return ((status.st_dev, status.st_ino) if status.st_ino else (parent, name.casefold())), ancestors

@@ -127,7 +127,7 @@ def _remote_state(url: str, info: Mapping[str, object]) -> FileState:
     tag, modified = (
         next((known[name] for name in names if name in known), None) for names in (CONTENT_TAGS, TIME_TAGS)
     )
-    if tag is None and modified is None:  # the only way to tell on this store is to look
+    if tag is None and modified is None:  # on such a store, only the content can show a change
         tag = checksum(files.read(url))
     return FileState(url, int(known.get("size", 0)), modified, None, tag)
 

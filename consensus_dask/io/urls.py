@@ -85,7 +85,8 @@ def storage_options(url: str, attempts: int = S3_ATTEMPTS) -> dict[str, Any]:
     retries = {"retries": {"mode": "legacy", "total_max_attempts": attempts}}
     configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
     client = configured if "AWS_MAX_ATTEMPTS" in os.environ else retries | configured
-    return {"use_listings_cache": False, "config_kwargs": client, "max_concurrency": 1}  # more costs a request a read
+    # A higher concurrency costs an extra request for each read.
+    return {"use_listings_cache": False, "config_kwargs": client, "max_concurrency": 1}
 
 
 def filesystem(url: str) -> Any:

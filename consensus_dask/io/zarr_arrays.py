@@ -103,7 +103,7 @@ def write_arrays(folder: str, arrays: Mapping[str, NewArray], write_blocks: Writ
 
 
 def write_rows(folder: str, arrays: Mapping[str, Array], n_rows: int, chunk_rows: int, chunk: int) -> Checksums:
-    """Write the chunk with this number of some 1D arrays, and with the first their metadata. Return the checksums."""
+    """Write chunk number `chunk` of each 1D array, and with chunk 0 its metadata. Return the files' checksums."""
     contents = dict[str, bytes]()
     for name, values in arrays.items():
         metadata = _metadata((n_rows,), values.dtype, (min(chunk_rows, n_rows),), None)
@@ -114,7 +114,7 @@ def write_rows(folder: str, arrays: Mapping[str, Array], n_rows: int, chunk_rows
 
 
 class Layout(NamedTuple):
-    """How an array is stored. `elements` is their type, with object for text; or None if its codecs are not ours."""
+    """How an array is stored. `elements` is its dtype (object for text), or None if only Zarr can decode it."""
 
     shape: Shape
     chunks: Shape
@@ -129,9 +129,7 @@ class Layout(NamedTuple):
         return np.full(shape, "", object) if self.is_text else np.zeros(shape, self.elements)
 
     def chunks_in(self, region: tuple[slice, ...]) -> Iterator[tuple[str, tuple[slice, ...], tuple[slice, ...]]]:
-        """Yield each chunk that a region touches: its path, and their overlap within the chunk and within the
-        region.
-        """
+        """Yield each chunk that a region touches: its path, and the overlap as slices of it and of the region."""
         by_axis = []
         for part, size, side in zip(region, self.shape, self.chunks, strict=True):
             first, stop, _ = part.indices(size)
@@ -169,7 +167,8 @@ def _metadata(shape: Shape, dtype: np.dtype, chunks: Shape, axes: tuple[str, ...
 def _metadata_like(n_axes: int, dtype: np.dtype, axes: tuple[str, ...] | None) -> dict[str, Any]:
     """Return the metadata that Zarr gives an array of one element."""
     memory: dict[str, Any] = {}
-    compressor, dtype = ZstdCodec(level=ZSTD_LEVEL), np.dtypes.StringDType() if dtype.kind == "O" else dtype
+    compressor = ZstdCodec(level=ZSTD_LEVEL)
+    dtype = np.dtypes.StringDType() if dtype.kind == "O" else dtype
     zarr.create_array(
         memory, shape=(1,) * n_axes, dtype=dtype, compressors=compressor, dimension_names=axes, zarr_format=3
     )
@@ -260,7 +259,8 @@ class StoredArray:
         return _layout(self.metadata).chunks
 
     def __getitem__(self, region: slice | tuple[slice, ...]) -> Array:
-        layout, region = _layout(self.metadata), region if isinstance(region, tuple) else (region,)
+        layout = _layout(self.metadata)
+        region = region if isinstance(region, tuple) else (region,)
         places = list(layout.chunks_in(region))
         contents = zip(places, self.read([f"{self.name}/{key}" for key, _, _ in places]), strict=True)
         found = [(place, content) for place, content in contents if content is not None]

@@ -41,7 +41,8 @@ def with_corrections(images: KeyedList[Image], inputs: Inputs, remembered: Colle
 def _corrected(image: Image, found: Sequence[Match], exports: dict[str, ExportedFiles]) -> Image:
     """Return an image with what was `found` as its correction. Those files are then no expert's mask.
 
-    If that leaves no mask, it is the result anyway, and is not scored against itself.
+    If that would leave no mask, the image is returned unchanged: the correction is then its only input, and so its
+    result anyway, and is not scored against itself.
     """
     whole, class_files = gather_classes(match._replace(expert=CURATOR) for match in found)
     if len(whole) > 1:
@@ -71,9 +72,11 @@ def _find_corrections(
             f"{folder}, which holds corrections, does not exist. Is a disk not mounted? "
             "If its corrections are withdrawn or have moved, make an empty folder of that name."
         )
-    exports, corrections, own_files = ExportedFiles(folder), defaultdict[str, list[Match]](list), list[Match]()
+    exports = ExportedFiles(folder)
+    corrections, own_files = defaultdict[str, list[Match]](list), list[Match]()
     layers, with_edited_layers = defaultdict[str, list[Match]](list), set[str]()
-    is_one_file, of_shapes = files.kind_of(source) == "file", holds_shapes(images[0].masks[0].url)
+    is_one_file = files.kind_of(source) == "file"
+    of_shapes = holds_shapes(images[0].masks[0].url)
     # Beside masks, a text or a zip file in a folder is more likely a note than a correction.
     may_be_shapes = of_shapes or is_one_file or is_pattern(source)
     for match in _list_files(source, [*PHOTO_OR_SCAN_SUFFIXES, *SHAPE_SUFFIXES * may_be_shapes]):
@@ -98,11 +101,10 @@ def _find_corrections(
     for name, group in zip(images.keys(), match_by_name(images.keys(), masks), strict=True):
         for url, match in {match.url: match for match in group}.items():
             used.add(url)
-            if not (as_exported and holds_shapes(url) and (name, _drawn_on(name, url)) in as_exported):
+            if not (as_exported and holds_shapes(url) and (name, _digest_of_shapes(name, url)) in as_exported):
                 corrections[name].append(match)
-    for name in with_edited_layers | {
-        name for name in layers if any(each.class_name for each in corrections.get(name, ()))
-    }:
+    with_added_layers = {name for name in layers if any(each.class_name for each in corrections.get(name, ()))}
+    for name in with_edited_layers | with_added_layers:
         corrections[name] += layers[name]  # the classes that were not edited belong to the correction too
     unused = sorted({m.url for m in own_files if m.url not in used and not is_excluded([str(m.image)], exclude)})
     if unused and is_new and not corrections:
@@ -127,9 +129,8 @@ def _list_files(source: str, suffixes: Collection[str]) -> Iterator[Match]:
         return
     paths = ExportList(source).read(strict=True)
     exported = {f"{source}/{path}" for path in paths}
-    yield from map(
-        Match, filter(files.exists, (f"{source}/{path}" for path in sorted(paths) if path.startswith((MASKS, LAYERS))))
-    )
+    exported_masks = (f"{source}/{path}" for path in sorted(paths) if path.startswith((MASKS, LAYERS)))
+    yield from map(Match, filter(files.exists, exported_masks))
     yield from (each for each in find_files(source, suffixes) if each.url not in exported)
     added = find_files(f"{source}/{LAYERS}/{{class}}/{{image}}", suffixes)
     yield from (each for each in added if each.url not in exported and suffix_of(each.url) in suffixes)
@@ -146,10 +147,10 @@ def _edited_images(url: str, versions: list[Exported]) -> list[str]:
         raise InputError(f"{url} has been edited, but the export's list does not say of which image it is: move it out")
     if not holds_shapes(url):
         return [name for name, digest in exported.items() if _digest_of_file(url) != digest]
-    return [name for name, digest in exported.items() if _drawn_on(name, url) not in (digest, None)]
+    return [name for name, digest in exported.items() if _digest_of_shapes(name, url) not in (digest, None)]
 
 
-def _drawn_on(name: str, url: str) -> str | None:
+def _digest_of_shapes(name: str, url: str) -> str | None:
     """Return the digest of an image's shapes in a file, or None if nobody has a reading of it there."""
     file = open_shapes(url)
     image = file.find(name)
@@ -161,5 +162,5 @@ def _digest_of_file(url: str) -> str | None:
     try:
         [mask] = read_mask_file(url)
         return labels_digest(mask.array) if isinstance(mask.array, np.ndarray) and not mask.more_layers else None
-    except ValueError:  # which InputError is too; fusing the image will say why
+    except ValueError:  # This includes InputError. Fusing the image will report the cause.
         return None

@@ -101,4 +101,4 @@ class DiskList[Item](KeyedList[Item]):
 
 def _key_to_bytes(key: str) -> bytes:
     """Return a key as UTF-8 bytes for the database, even if it holds a file name that is not valid Unicode."""
-    return key.encode(errors="surrogatepass")  # a file's name need not be Unicode
+    return key.encode(errors="surrogatepass")

@@ -47,7 +47,7 @@ def find_corpus(inputs: Inputs, store: str, known_names: Collection[str]) -> Key
         images = images_on_disk(
             each._replace(photo=min(urls, default=None)) for each, urls in zip(images, photos, strict=True)
         )
-    elif inputs.images:  # only the report needs them, but a slip should show now
+    elif inputs.images:  # only the report needs them, but a mistyped path should fail now
         any(files_named_after((image.name for image in images), inputs.images, PHOTO_OR_SCAN_SUFFIXES))
     return images_on_disk(_with_superpixels(images, inputs.superpixels)) if inputs.superpixels else images
 
@@ -59,7 +59,7 @@ def _list_masks(source: str, store: str) -> Iterator[Match]:
 
         yield from read_manifest(source)
         return
-    match_pattern = partial(matches_with_warning, is_known=partial(_is_ours, store))
+    match_pattern = partial(matches_with_warning, is_known=partial(_is_store_or_export, store))
     found = find_files(source, SHAPE_SUFFIXES if holds_shapes(source) else [BSDS_SUFFIX], match_pattern)
     if is_pattern(source):
         found = without_exports(_outside_the_store(found, store), source)
@@ -83,7 +83,7 @@ def _list_masks(source: str, store: str) -> Iterator[Match]:
         )
 
 
-def _is_ours(store: str, url: str) -> bool:
+def _is_store_or_export(store: str, url: str) -> bool:
     """Tell whether a path that nearly matches is the store, or lies at the top of an export, and so is no input."""
     folders = [url, *(url.rsplit("/", depth)[0] for depth in (1, 2))]
     return f"{url}/".startswith(f"{store}/") or any(files.exists(ExportList(folder).url) for folder in folders)
@@ -125,7 +125,7 @@ def _with_folders_in_repeated_names(found: KeyedList[Match]) -> Iterable[Match]:
 def _without_excluded(found: KeyedList[Match], exclude: Sequence[str], known_names: Collection[str]) -> Iterator[Match]:
     """Leave out the excluded experts, images and masks. Raise if an exclusion matches nothing, or nothing is left.
 
-    One with a slash names a mask as EXPERT/IMAGE, unless an image has that name itself.
+    An exclusion with a slash names a mask as EXPERT/IMAGE, unless an image has that name itself.
     """
     of_masks = {pattern for pattern in exclude if "/" in pattern and not is_excluded(found.keys(), [pattern])}
     unused = {pattern for pattern in exclude if not is_excluded(known_names, [pattern])}
@@ -147,9 +147,8 @@ def _without_excluded(found: KeyedList[Match], exclude: Sequence[str], known_nam
 
 def is_mask_excluded(expert: str, image: str, exclude: Collection[str]) -> bool:
     """Tell whether the user has excluded an expert, or their mask of one image."""
-    return is_excluded([expert], exclude) or is_excluded(
-        [f"{expert}/{image}"], [each for each in exclude if "/" in each]
-    )
+    of_masks = [pattern for pattern in exclude if "/" in pattern]
+    return is_excluded([expert], exclude) or is_excluded([f"{expert}/{image}"], of_masks)
 
 
 def is_excluded(names: Iterable[str], exclude: Collection[str]) -> bool:

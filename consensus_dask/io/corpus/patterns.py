@@ -19,9 +19,9 @@ from consensus_dask.options.formats import INPUT_SUFFIXES, suffix_of
 TOKEN = re.compile(r"(\{[^{}/]*\}|\*+)")
 ONE_CHARACTER = re.compile(r"(\?|\[[!^]?\]?[^\]/]*\])")  # wildcards that may as well be part of a real name
 IGNORED_NAMES = re.compile(r"\..*|thumbs\.db|desktop\.ini|__MACOSX|zarr\.json", re.IGNORECASE)
-# In a name such as scan_01_ann, the image gets all that is in doubt; and else the class, as in ann_left_lung.
+# Where a name splits in several ways, {image} takes the most (scan_01_ann), or else {class} does (ann_left_lung).
 FIELDS = {"{image}": ("image", ".+"), "{expert}": ("expert", ".+?"), "{class}": ("class_name", ".+?")}
-MAX_NEAR_MATCHES = 8  # that are named
+MAX_NEAR_MATCHES = 8  # the most that a warning lists
 log = logging.getLogger(__name__)
 
 
@@ -41,7 +41,10 @@ class Match(NamedTuple):
 
 
 class Level(NamedTuple):
-    """One part of a pattern. `literal` takes `?` and `[…]` as they stand, and `wild` as a shell does."""
+    """One part of a pattern, between slashes.
+
+    `literal` takes `?` and `[…]` as they stand, and `wild` as a shell does. `near` matches a name that nearly fits.
+    """
 
     text: str
     literal: re.Pattern[str]
@@ -90,7 +93,7 @@ def matches(pattern: str, on_near_match: Callable[[str], object] | None = None) 
 
 
 def matches_with_warning(pattern: str, is_known: Callable[[str], object] = lambda _: False) -> Iterator[Match]:
-    """Yield the same, and at the end warn of each path that nearly matches, unless it `is_known` to be no input."""
+    """Yield what `matches` does, then warn of each path that nearly matches, unless it `is_known` to be no input."""
     near = dict[str, None]()
     for match in matches(pattern, near.setdefault):
         near.pop(match.url, None)
@@ -120,7 +123,8 @@ def _compiled(part: str) -> Level:
 def _loosened(part: str) -> str:
     """Return a regex for the start of a name that nearly fits a part, without its suffix.
 
-    Where the part has letters, the name may have other separators between them, and lack one of four or more.
+    Where the part has letters, the name may have other separators between them, and if there are four or more it
+    may lack one.
     """
     pieces = re.findall(f"{TOKEN.pattern}|{ONE_CHARACTER.pattern}|(.)", _stem(part))
     letters = [at for at, (_, _, character) in enumerate(pieces) if character.isalnum()]

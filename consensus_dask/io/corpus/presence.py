@@ -13,33 +13,35 @@ class PresenceCheck:
 
     def __init__(self, images: Sequence[Image]) -> None:
         self._images = images
-        self._witnesses: dict[str, str] = {}  # for each owner, a file that was there when last looked for
+        self._existing_file: dict[str, str] = {}  # for each owner, a file that was there when last looked for
 
     def check_all(self) -> None:
         """Check that each expert, and the superpixels, have at least one file that exists."""
-        self._find_witnesses(pair for image in self._images for pair in _owned_files(image))
+        self._find_existing_files(pair for image in self._images for pair in _owned_files(image))
 
     def check_after_missing(self, image: Image, url: str) -> None:
         """Check that a file which a task could not find is only that image's loss."""
         if files.exists(url):
             raise Stopped(f"a worker could not find {url}, though it is there: has that worker lost a disk?")
         for owner in {owner for owner, own in _owned_files(image) if f"{url}/".startswith(f"{own}/")}:
-            if owner not in self._witnesses or not files.exists(self._witnesses[owner]):
-                self._witnesses.pop(owner, None)
-                self._find_witnesses(pair for each in self._images for pair in _owned_files(each) if pair[0] == owner)
+            if owner not in self._existing_file or not files.exists(self._existing_file[owner]):
+                self._existing_file.pop(owner, None)
+                self._find_existing_files(
+                    pair for each in self._images for pair in _owned_files(each) if pair[0] == owner
+                )
 
-    def _find_witnesses(self, owned_files: Iterable[tuple[str, str]]) -> None:
+    def _find_existing_files(self, owned_files: Iterable[tuple[str, str]]) -> None:
         """Note one existing file for each owner of these (owner, file) pairs. Raise for an owner who has none."""
         missing: dict[str, str] = {}
         for owner, url in owned_files:
-            if owner not in self._witnesses:
-                (self._witnesses if files.exists(url) else missing)[owner] = url
-        for owner in sorted(missing.keys() - self._witnesses.keys()):
+            if owner not in self._existing_file:
+                (self._existing_file if files.exists(url) else missing)[owner] = url
+        for owner in sorted(missing.keys() - self._existing_file.keys()):
             raise InputsGone(_all_missing(owner, missing[owner]))
 
 
 def _owned_files(image: Image) -> Iterator[tuple[str, str]]:
-    """Pair each of an image's files with its owner: words for an expert, or for the superpixels."""
+    """Pair each of an image's files with its owner as a message names it: "the expert X" or "the superpixels"."""
     experts = [mask.expert for mask in image.masks] + [file.expert for file in image.class_files]
     owners = [f"the expert {expert}" if expert else "the experts" for expert in experts]
     return zip([*owners, "the superpixels"], image._replace(correction=None).urls, strict=False)

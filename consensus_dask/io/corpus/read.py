@@ -55,10 +55,10 @@ def stamp_of(image: Image, snapshot: Snapshot) -> str:
     Of a file of shapes, only what it says of this image counts, so that adding to the file redoes no other image.
     """
     stamps = snapshot.stamps
-    return digest(image, [_drawn_on(image.name, url) if holds_shapes(url) else stamps[url] for url in stamps])
+    return digest(image, [_size_and_digest(image.name, url) if holds_shapes(url) else stamps[url] for url in stamps])
 
 
-def _drawn_on(name: str, url: str) -> tuple[object, str]:
+def _size_and_digest(name: str, url: str) -> tuple[object, str]:
     """Return an image's size in a file of shapes, and a digest of what was drawn on it."""
     file = open_shapes(url)
     return file.images[file.image(name)].size, file.digest(file.image(name))
@@ -67,7 +67,7 @@ def _drawn_on(name: str, url: str) -> tuple[object, str]:
 def read_onto_grid(url: str, grid: Grid, shape: Shape, is_scan: bool = False) -> LazyOrArray:
     """Return the one array in a file, such as an image's superpixels or its scan, turned and cut to the masks' grid."""
     with files.reading(url):
-        is_zarr_scan = is_scan and files.kind_of(url) == "directory"  # whose labels are not wanted
+        is_zarr_scan = is_scan and files.kind_of(url) == "directory"  # read its image, not its labels/
         found = [read_node(open_zarr(url))] if is_zarr_scan else None
     own, *more = found or read_mask_file(url)
     if more:
@@ -99,7 +99,8 @@ def read_masks(
         masks, sources = [*masks, consensus], [*sources, "the consensus"]
     masks, grid = on_one_grid(masks, sources, options.background or 0)
     experts = [at if each.expert is None else each.expert for at, each in enumerate(found)]
-    arrays, spacing = [flatten(mask.layers) for mask in masks], grid.spacing(masks[0].array.ndim)
+    arrays = [flatten(mask.layers) for mask in masks]
+    spacing = grid.spacing(masks[0].array.ndim)
     read = Masks(arrays, sources, list[object](experts), holds_shapes(sources[0]), spacing, legend=legend)
     if options.kind == "classes":
         read = read.with_layers([mask.layers for mask in masks], options.ignore)
@@ -138,9 +139,8 @@ def read_files(image: Image, mask_files: Sequence[MaskFile], options: Options) -
         masks[each] = [gather_mask(read_class_files(class_files))] if class_files else read_mask_file(each.url)
         if each.expert == CURATOR and image.correction_names and not class_entries(masks[each][0].segments, ()):
             names = with_values(image.correction_names).classes.values()
-            masks[each] = [
-                masks[each][0]._replace(segments=tuple(Segment(name.number or 0, name.name) for name in names))
-            ]
+            segments = tuple(Segment(name.number or 0, name.name) for name in names)
+            masks[each] = [masks[each][0]._replace(segments=segments)]
     if of_shapes := [each for each in mask_files if each not in masks]:
         like = next((mask.array.shape for found in masks.values() for mask in found if mask.array.ndim > 1), None)
         painted = paint_files(image, of_shapes, options, like)

@@ -115,7 +115,7 @@ def files_named_after(names: Iterable[str], source: str, suffixes: Collection[st
 
 
 def _also_by_original_names(found: Iterable[Match]) -> Iterator[Match]:
-    """Yield each match, and one that Roboflow has renamed a second time, under the name that it had before."""
+    """Yield each match. If Roboflow has renamed its file, yield it again under its original name."""
     for match in found:
         yield match
         if (original := ROBOFLOW_ENDING.sub("", str(match.image))) != match.image:

@@ -26,7 +26,8 @@ def add_to_obs(url: str, items: pd.DataFrame, overwrite: bool) -> list[str]:
     if is_remote(url) or files.kind_of(url) != "file":
         raise InputError(f"{url} must be an AnnData file on a local disk, to whose obs the labels are added")
     path = os.path.realpath(url)
-    before, draft = Snapshot([path]).states, f"{os.path.dirname(path)}/{files.partial_name()}"
+    before = Snapshot([path]).states
+    draft = f"{os.path.dirname(path)}/{files.partial_name()}"
     try:
         with files.asking(url, "written"):
             shutil.copy2(path, draft)

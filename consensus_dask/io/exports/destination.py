@@ -66,7 +66,7 @@ class Destination:
     def note_outcome(self, path: str, outcome: Exported | InTheWay, image: str | None = None) -> bool:
         """Note what became of a path in the list and the summary, and return whether it was written."""
         if isinstance(outcome, Exported):
-            self.entries[path] = [replace(outcome, origins=self.origins)]  # the same, but one list for all
+            self.entries[path] = [replace(outcome, origins=self.origins)]  # all entries share one list
         elif outcome is InTheWay.EDITED and not self.listing.only:
             self.summary.edited.append(path)
         else:

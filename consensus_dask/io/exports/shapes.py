@@ -28,7 +28,7 @@ def companions(row: ShapeFormat, vocabulary: Vocabulary) -> dict[str, bytes]:
 
 
 def write_companions(row: ShapeFormat, vocabulary: Vocabulary, folder: Destination) -> Vocabulary:
-    """Write those files, and return the vocabulary that they hold. They come first, since the others depend on them."""
+    """Write the `companions`, and return their vocabulary. They come first, since the other files depend on them."""
     if hasattr(module := load_shape_format(row), "continued"):
         vocabulary = module.continued(vocabulary, folder.listing.folder)
     for path, content in companions(row, vocabulary).items():
@@ -38,7 +38,7 @@ def write_companions(row: ShapeFormat, vocabulary: Vocabulary, folder: Destinati
 
 
 def write_each_image(output: ShapeOutput, row: ShapeFormat, targets: Sequence[Target]) -> list[Written]:
-    """Write a file for each image, of which one that the format can't hold fails alone."""
+    """Write a file for each image. An image that the format can't hold fails without stopping the others."""
     reasons, outcomes, memo = output.unwritable(row), list[Written](), Memo()
     for number, target in enumerate(targets):
         try:
@@ -49,11 +49,9 @@ def write_each_image(output: ShapeOutput, row: ShapeFormat, targets: Sequence[Ta
 
 
 def write_all_images(output: ShapeOutput, row: ShapeFormat, folder: Destination) -> None:
-    """Write one file of all images that the format can hold, unless that would replace a file by one that lacks
-    some.
-    """
-    target, summary, reasons = folder.target(str(row.corpus_path)), folder.summary, output.unwritable(row)
-    if reasons:
+    """Write one file of all images that the format can hold. If any image fails, an existing file is left as it is."""
+    target, summary = folder.target(str(row.corpus_path)), folder.summary
+    if reasons := output.unwritable(row):
         summary.failures |= {output.images[number].name: reason for number, reason in reasons.items()}
         output = output.take([number for number in range(len(output.images)) if number not in reasons])
     if summary.failures and files.exists(target.url):

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 FORMULA = re.compile(r"^(?![-+]?\d+(\.\d+)?$)(?=[-+=@\t\r])")  # the start of text that a spreadsheet would run
 NEEDS_CARE = r'^[-+=@\t]|[,"\r\n]'  # all text that either of those may match
-WRITTEN_ROWS = 2**16  # at a time, which bounds the memory of their cells
+ROWS_AT_ONCE = 2**16  # bounds the memory that the encoded cells take
 ArrowColumn = Any  # Arrow's arrays have no types
 
 
@@ -50,8 +50,8 @@ def _as_csv(tables: Iterable[pd.DataFrame]) -> Iterator[bytes]:
     for at, table in enumerate(tables):
         if at == 0:
             yield b",".join(map(_as_cell, table.columns)) + b"\n"
-        for first in range(0, len(table), WRITTEN_ROWS):
-            columns = [_as_cells(column) for _, column in table.iloc[first : first + WRITTEN_ROWS].items()]
+        for first in range(0, len(table), ROWS_AT_ONCE):
+            columns = [_as_cells(column) for _, column in table.iloc[first : first + ROWS_AT_ONCE].items()]
             lines = pc.binary_join_element_wise(*columns, b",", null_handling="replace")
             yield pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), b"\n")[0].as_py() + b"\n"
 

@@ -78,6 +78,7 @@ class Output(NamedTuple):
 
     @property
     def like(self) -> str | None:
+        """The input file whose type, palette and header the output copies, if there is one."""
         return next(iter(self.inputs), None)
 
     def segments(self) -> list[Segment]:

@@ -1,7 +1,7 @@
 """Telling the shades that an editor blends into a mask's edges from labels.
 
 Antialiasing, a soft brush, resizing and lossy compression all leave values that occur only as specks: one pixel between
-two unlike others. A label has an inside, or else stands alone on its ground, as a point or a thin line does.
+two unlike others. A label has an inside, or else stands alone on the background, as a point or a thin line does.
 """
 
 import numpy as np

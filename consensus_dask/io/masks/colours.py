@@ -8,7 +8,7 @@ from consensus_dask.io.masks import Output, Palette
 from consensus_dask.io.masks.blending import is_painted
 from consensus_dask.segmentation.legend import FIRST_COLOUR
 
-BLACK = FIRST_COLOUR  # the label of opaque black on a transparent ground
+BLACK = FIRST_COLOUR  # the label of opaque black on a transparent background
 
 
 def labels_from_colours(pixels: Array) -> Array:
@@ -20,7 +20,7 @@ def labels_from_colours(pixels: Array) -> Array:
     red, green, blue = np.moveaxis(pixels[..., :3] if is_narrow else _narrowed(pixels, is_transparent), -1, 0)
     is_grey = (red == green) & (green == blue)
     if is_transparent.any():
-        is_grey &= red > 0  # black on a transparent ground is a label
+        is_grey &= red > 0  # black on a transparent background is a label
     elif is_grey.all():
         return np.ascontiguousarray(red)
     colour = BLACK | red.astype(np.uint32) << 16 | green.astype(np.uint32) << 8 | blue
@@ -32,7 +32,8 @@ def _narrowed(pixels: Array, is_transparent: Array | np.bool_) -> Array:
     wide = np.where(np.expand_dims(is_transparent, -1), 0, pixels[..., :3])
     if wide.max() < 256 or ((wide % 257).any() and (wide == wide[..., :1]).all()):  # small labels, in a wide type
         return wide
-    narrow, weights = np.rint(wide / 257).astype(np.uint8), [2**32, 2**16, 1]
+    narrow = np.rint(wide / 257).astype(np.uint8)
+    weights = [2**32, 2**16, 1]  # these pack a colour's three channels into one number
     if len(np.unique(narrow @ weights, sorted=False)) < len(np.unique(wide @ weights, sorted=False)):
         raise InputError("its bit depth is 16, with colours that differ only past 8 bits: save labels as 16-bit grey")
     return narrow

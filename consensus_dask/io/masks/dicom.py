@@ -38,12 +38,13 @@ Dataset = Any  # pydicom's datasets have their attributes only at run time
 def read(url: str) -> list[Mask]:
     """Return the segments on the slices from the first that the file holds to the last. Any between are background."""
     dataset = _open(url)
-    # LossyImageCompression alone may speak of the scan.
+    # LossyImageCompression may describe the scan that was segmented, so the file's own transfer syntax must agree.
     syntax = dataset.file_meta.TransferSyntaxUID
     if dataset.get("LossyImageCompression") == "01" and "JPEG" in syntax.name and " Lossless" not in syntax.name:
         raise InputError(f"its LossyImageCompression is 01, by {syntax.name}, and lossy files blur labels")
     _state_slice_spacing(dataset)
-    image, segments = _highdicom().seg.Segmentation.from_dataset(dataset, copy=False), list(_segments(dataset))
+    image = _highdicom().seg.Segmentation.from_dataset(dataset, copy=False)
+    segments = list(_segments(dataset))
     if (geometry := image.get_volume_geometry()) is None:
         raise InputError("its frames are no evenly spaced, parallel slices (PlanePositionSequence)")
     check_size(geometry.spatial_shape)
@@ -146,8 +147,8 @@ def write(output: Output) -> bytes:
         raise InputError("a DICOM SEG belongs to a patient and a study, so one of the image's inputs must be one too")
     highdicom = _highdicom()
     inputs = [_open(url, with_pixels=False) for url in output.inputs]
-    segments = output.segments()
-    like, segments = inputs[0], segments or [Segment(1, "Segment_1")]
+    like = inputs[0]
+    segments = output.segments() or [Segment(1, "Segment_1")]
     pixels = np.stack([class_mask(output.layers or [output.labels], each.value) for each in segments], axis=-1)
     affine = FLIP_WORLD @ output.grid.as_affine(output.labels.ndim)
     if output.labels.ndim == 2:

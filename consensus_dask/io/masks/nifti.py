@@ -55,9 +55,8 @@ def _grid(image: Nifti1Image, ndim: int) -> Grid:
         return Grid(None, Grid.from_affine(np.diag([*header["pixdim"][1:4], 1]), ndim, millimetres).axes)
     grid = Grid.from_affine(image.affine, ndim, millimetres)
     if header["sform_code"] and header["qform_code"]:  # ITK may go by the qform
-        return grid._replace(
-            aliases=(*grid.aliases, Grid.from_affine(header.get_qform(), ndim, millimetres).as_affine(3))
-        )
+        qform = Grid.from_affine(header.get_qform(), ndim, millimetres).as_affine(3)
+        return grid._replace(aliases=(*grid.aliases, qform))
     return grid
 
 
@@ -82,7 +81,8 @@ def _segments(image: Nifti1Image) -> tuple[Segment, ...]:
 
 def write(output: Output) -> bytes:
     """Return a NIfTI file that keeps the affine, and the input's header, unit and whole-number type."""
-    like, ndim = _open(output.like)[0] if output.like else None, output.labels.ndim
+    like = _open(output.like)[0] if output.like else None
+    ndim = output.labels.ndim
     voxels = output.labels_as(like.get_data_dtype() if like else np.uint8, *WHOLE_TYPES)
     affine = output.grid.as_affine(ndim) / np.append([_millimetres(like) if like else 1] * 3, 1)[:, None]
     if like and output.grid.affine is None and _grid(like, ndim).affine is None:

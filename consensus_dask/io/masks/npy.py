@@ -16,9 +16,8 @@ def read(url: str) -> list[Mask]:
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
     if dtype.hasobject:
-        advice = " From Cellpose, use the _cp_masks.png or .tif that --save_png or --save_tif writes." * url.endswith(
-            "_seg.npy"
-        )
+        is_cellpose = url.endswith("_seg.npy")
+        advice = " From Cellpose, use the _cp_masks.png or .tif that --save_png or --save_tif writes." * is_cellpose
         raise InputError(f"it holds pickled objects, which are never loaded, since they can run any code.{advice}")
     check_size(shape)
     stream.seek(0)

@@ -26,7 +26,7 @@ SIGNS = {
 }
 SPATIAL_KINDS = ("domain", "space", "time", "none", "???")
 COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color")
-FIELD_NAME = re.compile(r"^[^:]+: ")  # which has no case, unlike the name of a key
+FIELD_NAME = re.compile(r"^[^:]+: ")  # a field's name is case-insensitive, unlike a key's
 Header = dict[str, Any]
 
 
@@ -39,9 +39,10 @@ def read(url: str) -> list[Mask]:
     if header["type"] == "block":
         raise InputError("its type is block, which is no number")
     check_size(header["sizes"])
-    if header["encoding"] not in ("bzip2", "bz2"):  # which can shrink anything
+    if header["encoding"] not in ("bzip2", "bz2"):  # bzip2's ratio has no useful bound
         check_promise(math.prod(header["sizes"].tolist()), content, header["encoding"] in ("gzip", "gz"))
-    voxels, segments = nrrd.read_data(header, stream), slicer.parse_segments(header)
+    voxels = nrrd.read_data(header, stream)
+    segments = slicer.parse_segments(header)
     voxels = voxels.astype(voxels.dtype.newbyteorder("="), copy=False)
 
     kinds = [kind.lower() for kind in header.get("kinds", ["domain"] * voxels.ndim)]

@@ -44,8 +44,9 @@ def on_one_grid(masks: Sequence[Mask], sources: Sequence[str], fill: int = 0) ->
         masks = [placed[with_axes.index(at)] if at in with_axes else mask for at, mask in enumerate(masks)]
     is_blank = [len(masks) > 1 and np.prod(mask.array.shape) == 1 and not np.any(mask.layers) for mask in masks]
     grid, affines = _common_grid({at: mask for at, mask in enumerate(masks) if not is_blank[at] or all(is_blank)})
-    first, places = min(affines, default=0), dict[int, Place]()
+    first = min(affines, default=0)
     ndim = masks[first].array.ndim
+    places = dict[int, Place]()
     for at, affine in affines.items():
         place = find_place(masks[at].array.shape, affine, grid.as_affine(ndim))
         if place is None or (ndim == 2 and place.start[2]):
@@ -94,7 +95,7 @@ def _common_grid(masks: dict[int, Mask]) -> tuple[Grid, dict[int, Floats]]:
 
 
 def _common_axes(masks: dict[int, Mask]) -> tuple[Grid, dict[int, Floats]]:
-    """Do the same where no mask has an affine. What a file does not state, such as a unit, is taken from the others."""
+    """Return `_common_grid` for masks without affines. What a file omits, such as a unit, is taken from the others."""
     ndim = min(next(iter(masks.values())).array.ndim, 3)
     stated = {at: mask.grid for at, mask in masks.items() if mask.grid.axes and mask.array.ndim == ndim}
     if not stated:

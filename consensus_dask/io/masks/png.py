@@ -16,7 +16,7 @@ from consensus_dask.io.masks.colours import colours_from_labels, labels_from_col
 from consensus_dask.io.masks.grids import MILLIMETRES_IN, Axis, Grid
 from consensus_dask.io.masks.placement import upright
 
-BIT_DEPTH, COLOUR_TYPE = 24, 25  # where every PNG has those fields
+BIT_DEPTH, COLOUR_TYPE = 24, 25  # the byte offsets of those fields in every PNG
 HEADER_END = 33
 MAX_METRES = 0.01  # a larger pixel in sCAL is from ITK, which writes its spacing there whatever the unit
 GREY, INDEXED = 0, 3  # colour types
@@ -26,7 +26,7 @@ METRES, PIXELS = 1, 0  # the unit of the chunk sCAL, and of the chunk oFFs
 def read(url: str) -> list[Mask]:
     """Return the file's grey levels or palette indices, or a label for each of its colours, as viewers turn them."""
     content = files.read(url)
-    # Unlike Image.open, this does not take an honest large mask for a bomb.
+    # Unlike Image.open, PngImageFile does not refuse a large mask as a decompression bomb.
     image, chunks = PngImageFile(BytesIO(content)), _chunks(content)
     check_size(image.size)
     check_promise(math.prod(image.size) * content[BIT_DEPTH] // 8, content)

@@ -20,9 +20,8 @@ TERMINOLOGY = re.compile(r"TerminologyEntry:([^|]*)")
 
 def parse_segments(header: dict[str, Any]) -> tuple[Segment, ...]:
     """Return the segments that a header lists. Before Slicer 4.11, each had a layer of its own, with the value 1."""
-    if "Fractional" in header.get(
-        "Segmentation_MasterRepresentation", header.get("Segmentation_SourceRepresentation", "")
-    ):
+    source_representation = header.get("Segmentation_SourceRepresentation", "")
+    if "Fractional" in header.get("Segmentation_MasterRepresentation", source_representation):
         raise InputError("its MasterRepresentation is a fractional labelmap: convert it to a binary one")
     described = dict[int, dict[str, str]]()
     for key, text in header.items():
@@ -41,7 +40,7 @@ def parse_segments(header: dict[str, Any]) -> tuple[Segment, ...]:
 
 
 def on_reference_grid(mask: Mask, header: dict[str, Any]) -> Mask:
-    """Return a mask that was cropped to its content on the grid of its scan, if the header has that on its lattice."""
+    """Pad a cropped mask to the grid of its scan, if the header gives that grid and the mask lies on its lattice."""
     if max(segment.layer for segment in mask.segments) >= len(mask.layers) and any(map(np.any, mask.layers)):
         raise InputError(f"a segment's Layer is not among its {len(mask.layers)}")
     stated = REFERENCE_GEOMETRY.search(header.get("Segmentation_ConversionParameters", ""))

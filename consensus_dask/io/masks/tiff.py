@@ -34,9 +34,8 @@ def read(url: str) -> list[Mask]:
         pages = [each.aspage() for each in every_page if each]
         # tifffile takes ImageJ's pages to lie end to end, which they don't once another program has saved them.
         if len(series) > 1 or (tiff.is_imagej and len(pages) * page.size == first.size):
-            pixels = np.stack([each.asarray() for each in pages]).reshape(
-                (len(series),) * (len(series) > 1) + first.shape
-            )
+            shape = (len(series), *first.shape) if len(series) > 1 else first.shape
+            pixels = np.stack([each.asarray() for each in pages]).reshape(shape)
         else:
             pixels = first.asarray()
         pixels = _labels_from_samples(pixels, first) if "S" in first.axes else pixels
@@ -121,7 +120,7 @@ def _labels_from_samples(pixels: Array, series: TiffPageSeries) -> Array:
 
 
 def _check_not_inverted(pixels: Array) -> None:
-    """Refuse a mask in which 0 is white, if its ground is not 0. Writers differ on whether they then invert it."""
+    """Refuse a mask in which 0 is white, if its border is not 0. Writers differ on whether they then invert it."""
     border = np.concatenate([pixels[..., [0, -1], :].ravel(), pixels[..., [0, -1]].ravel()])
     if np.count_nonzero(border) >= MIN_INVERTED_BORDER * len(border):
         raise InputError(

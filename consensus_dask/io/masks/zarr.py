@@ -73,7 +73,8 @@ def read_node(node: Node) -> Mask:
     if isinstance(node, zarr.Group) and "multiscales" not in ome:
         raise InputError("it is a Zarr group, but not an OME-Zarr image: name an array in it")
     array = cast(LazyOrArray, node)[ome["multiscales"][0]["datasets"][0]["path"]] if ome else node
-    names, grid = _axis_names(ome, array.ndim), grid_from_metadata(ome) if ome else Grid()
+    names = _axis_names(ome, array.ndim)
+    grid = grid_from_metadata(ome) if ome else Grid()
     for axis, length in zip(ome["multiscales"][0].get("axes", ()) if ome else (), array.shape, strict=False):
         if length > 1 and isinstance(axis, dict) and axis.get("type") not in (None, "space", *LETTERS):
             raise InputError(f"among its axes is {axis['name']!r}, of the type {axis['type']!r}, which a mask has not")

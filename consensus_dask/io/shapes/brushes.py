@@ -53,8 +53,9 @@ def _number(bits: Array, first: int, n_bits: int) -> int:
 
 @kernel
 def _alpha_switches(bits: Array, n_bytes: int) -> Ints:
-    """Return 0, each pixel at which transparency begins or ends, and the number of pixels; or nothing if that
-    is off.
+    """Return 0, each pixel at which transparency begins or ends, and the number of pixels.
+
+    The result is empty unless the header and the runs both come to `n_bytes`.
     """
     switches, n_switches = np.zeros(len(bits) + 2, np.int64), 1
     value_bits, at, done = _number(bits, 32, 5) + 1, 53, 0

@@ -111,7 +111,8 @@ def write(output: ShapeOutput) -> bytes:
         if class_key(name) in numbers
     }
     for (image, items), own in zip(output.by_image(), fields, strict=True):
-        image_id, size = own["id"] if keeps_ids else len(images) + 1, output.size_of(image, items)
+        image_id = own["id"] if keeps_ids else len(images) + 1
+        size = output.size_of(image, items)
         images.append(own | {"id": image_id, "file_name": photo_name(image), "width": size[0], "height": size[1]})
         for item in items:
             ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": number_of[item.name]}
@@ -129,7 +130,7 @@ def write(output: ShapeOutput) -> bytes:
         "annotations": annotations,
         "categories": _as_ascii(categories),
     }
-    return encode(content)  # which writes numbers six times as fast
+    return encode(content)  # msgspec writes numbers six times as fast as json
 
 
 def _as_ascii(value: object) -> Raw:

@@ -85,9 +85,8 @@ def write(output: ShapeOutput) -> bytes:
     """
     root = Element("annotations")
     SubElement(root, "version").text = "1.1"
-    labels = SubElement(
-        add_fields(SubElement(root, "meta"), "task", size=len(output.images), mode="annotation"), "labels"
-    )
+    task = add_fields(SubElement(root, "meta"), "task", size=len(output.images), mode="annotation")
+    labels = SubElement(task, "labels")
     types = defaultdict[str, dict[str, str]](dict)
     for number, (image, items) in enumerate(output.by_image()):
         width, height = map(str, output.size_of(image, items))
@@ -102,9 +101,8 @@ def write(output: ShapeOutput) -> bytes:
                 types[item.name][name] = "checkbox" if isinstance(value, bool) else "text"
     for entry in output.vocabulary.classes.values():
         colour = entry.fields.get("cvat", {}).get("color")
-        declared = SubElement(
-            add_fields(labels, "label", name=entry.name, **{"color": colour} if colour else {}), "attributes"
-        )
+        label = add_fields(labels, "label", name=entry.name, **{"color": colour} if colour else {})
+        declared = SubElement(label, "attributes")
         for name, kind in types[entry.name].items():
             default = "false" * (kind == "checkbox")
             add_fields(

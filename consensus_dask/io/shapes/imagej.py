@@ -17,7 +17,7 @@ from consensus_dask.objects.geometry.shapes import SLICES_PER_FRAME, Form
 from consensus_dask.objects.items import SUPPORT, Item, rounded
 
 MAX_ZIP_RATIO = 100  # ROIs shrink to a half or a third
-UNQUESTIONED_BYTES = 2**20  # of a set, unpacked, whatever its ratio
+ALWAYS_ALLOWED_BYTES = 2**20  # a set may unpack to this size, whatever its ratio
 DEFAULT_NAME = re.compile(r"[\d-]*")  # such as 0123-0456, from the ROI's position
 REPEAT = re.compile(r"-\d+$")  # what ImageJ adds to a name that the set has already
 UNSAFE_IN_A_NAME = re.compile(r"[^\w -]")
@@ -41,7 +41,7 @@ def _unpacked(content: bytes) -> Iterator[bytes]:
     with ZipFile(BytesIO(content)) as archive:
         members = [each for each in archive.infolist() if not each.filename.startswith("__MACOSX/")]
         rois = [each for each in members if each.filename.lower().endswith(".roi")]
-        if (unpacked := sum(each.file_size for each in rois)) > max(MAX_ZIP_RATIO * len(content), UNQUESTIONED_BYTES):
+        if (unpacked := sum(each.file_size for each in rois)) > max(MAX_ZIP_RATIO * len(content), ALWAYS_ALLOWED_BYTES):
             raise InputError(f"it would unpack to {unpacked:,} bytes, far more than ROIs of its size do")
         if members and not rois:
             raise InputError("it is a zip file with no .roi in it: unpack it, and give the files inside")
@@ -113,8 +113,10 @@ def _spline_through(knots: Floats) -> Floats:
 
 def write(output: ShapeOutput) -> bytes:
     """Return the set of one image. The class, the votes and the agreement are each ROI's properties."""
-    [(_, items)], content = output.by_image(), BytesIO()
-    last_plane, settings = output.shapes.plane.max(initial=0), output.vocabulary.settings.get("imagej", {})
+    [(_, items)] = output.by_image()
+    content = BytesIO()
+    last_plane = output.shapes.plane.max(initial=0)
+    settings = output.vocabulary.settings.get("imagej", {})
     is_hyperstack = last_plane >= SLICES_PER_FRAME or "is_hyperstack" in settings
     with ZipFile(content, "w") as archive:
         for number, item in enumerate(items, 1):
@@ -138,10 +140,12 @@ def _geometry(item: Item) -> ImagejRoi:
     """Return the ROI of an object's shape. An outline with holes or parts is a composite."""
     rings = [rounded(ring) for ring in item.rings()] or [np.array([item.bounds[:2]])]
     roi = ImagejRoi.frompoints(np.concatenate(rings), name="")
-    roi.roitype, roi.options = ROI_TYPE.POLYGON if item.form else ROI_TYPE.POINT, ROI_OPTIONS.SUB_PIXEL_RESOLUTION
+    roi.roitype = ROI_TYPE.POLYGON if item.form else ROI_TYPE.POINT
+    roi.options = ROI_OPTIONS.SUB_PIXEL_RESOLUTION
     if item.form == Form.BOX or len(rings) > 1:
         left, top, right, bottom = item.bounds
-        roi.roitype, roi.n_coordinates, roi.integer_coordinates, roi.subpixel_coordinates = ROI_TYPE.RECT, 0, None, None
+        roi.roitype = ROI_TYPE.RECT
+        roi.n_coordinates, roi.integer_coordinates, roi.subpixel_coordinates = 0, None, None
         roi.right, roi.bottom = round(right), round(bottom)
         roi.xd, roi.yd, roi.widthd, roi.heightd = left, top, right - left, bottom - top
     if len(rings) > 1:

@@ -99,7 +99,8 @@ def _path_of(task: Entry) -> str:
 def _names(tasks: list[Entry], paths: list[str]) -> list[str]:
     """Return each task's name for its image: that of its file, or its whole path if several folders have such a file.
 
-    One picture may be uploaded for each annotator. But two URLs that one person has both done are two pictures.
+    A picture may have been uploaded once for each annotator, so uploads of one name are one image. But if one person
+    has annotated two of them, they are different pictures, and a digest of the URL tells them apart.
     """
     names = [original_names([path.rpartition("/")[2]], "upload/" in path)[0] for path in paths]
     stored = {path: name for path, name in zip(paths, names, strict=True) if "upload/" not in path}
@@ -134,15 +135,13 @@ def _enter_region(file: FileBuilder, reading: int, results: list[Entry]) -> None
         kind, value = result["type"], result["value"]
         if key := ATTRIBUTE_TYPES.get(kind):
             attributes[result["from_name"]] = value.get(key)
-            choices = file.settings.setdefault(f"attribute {result['from_name']}", {"type": kind, "choices": {}})[
-                "choices"
-            ]
-            choices |= dict.fromkeys(map(str, value.get("choices") or []))
+            setting = file.settings.setdefault(f"attribute {result['from_name']}", {"type": kind, "choices": {}})
+            setting["choices"] |= dict.fromkeys(map(str, value.get("choices") or []))
         else:
             controls[kind] = result.get("from_name", "label")
             names += value.get(kind) or [] if kind.endswith("labels") else []
     names = sorted(set(names))
-    if len(names) > 1:  # which make one class together, and go back as they came
+    if len(names) > 1:  # several labels make one class, which an export splits into them again
         file.settings[f"labels {', '.join(names)}"] = names
     value, tag = drawn[0]["value"], file.tag(reading, ", ".join(names), attributes)
     if "sequence" in value or "vertices" in value or value.get("closed") is False:

@@ -66,7 +66,8 @@ def read(fields: dict[str, Raw], file: FileBuilder) -> None:
 
 def write(output: ShapeOutput) -> bytes:
     """Return the file of one image. LabelMe looks for the photograph beside it."""
-    [(image, items)], shapes = output.by_image(), list[Entry]()
+    [(image, items)] = output.by_image()
+    shapes = list[Entry]()
     for number, item in enumerate(items):
         attributes, parts = dict(item.attributes), _geometries(item)
         flags = {name: attributes.pop(name) for name, value in item.attributes.items() if value is True}
@@ -93,7 +94,8 @@ def _geometries(item: Item) -> list[Entry]:
         return [{"shape_type": "oriented_rectangle", "points": rounded(item.rings()[0]).tolist()}]
     if item.form == Form.POLYGON and all(len(rings) == 1 for rings in item.polygons()):
         return [{"shape_type": "polygon", "points": ring.tolist()} for [ring] in item.polygons()]
-    (left, top, pixels), content = crop_of(item.shapes, item.row), BytesIO()
+    left, top, pixels = crop_of(item.shapes, item.row)
+    content = BytesIO()
     Image.fromarray(pixels.astype(np.uint8)).save(content, "PNG")
     points = [[left, top], [left + pixels.shape[1] - 1, top + pixels.shape[0] - 1]]
     return [{"shape_type": "mask", "points": points, "mask": base64.b64encode(content.getvalue()).decode()}]

@@ -1,4 +1,7 @@
-"""A parsed file of shapes, whatever its format: its images, who read each, and what they drew."""
+"""A parsed file of shapes, whatever its format: its images, who read each, and what they drew.
+
+A *reading* is one expert's work on one image, which may have no shapes.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -145,9 +148,10 @@ class FileBuilder(ShapeBuilder):
 
     def __init__(self, url: str, row: ShapeFormat, memo: dict[str, Any]) -> None:
         super().__init__()
-        self.url, self.memo, self.vocabulary, self.problems = url, memo, Vocabulary(), dict[int, str]()
+        self.url, self.memo, self._format = url, memo, row
+        self.vocabulary, self.problems = Vocabulary(), dict[int, str]()
         self.settings = self.vocabulary.settings.setdefault(row.option, {})
-        self._format, self._images, self._image_of_name = row, list[ImageEntry](), dict[str, int]()
+        self._images, self._image_of_name = list[ImageEntry](), dict[str, int]()
         self._readings, self._reading_image = list[dict[str | None, int]](), list[int]()
 
     def declare(self, name: str, number: object = None, fields: Entry | None = None) -> None:

@@ -50,7 +50,8 @@ def _numbers(entry: Element, box: str, names: tuple[str, ...]) -> list[float]:
 
 def write(output: ShapeOutput) -> bytes:
     """Return the file of one image. An outline becomes its bounds."""
-    [(image, items)], root = output.by_image(), Element("annotation")
+    [(image, items)] = output.by_image()
+    root = Element("annotation")
     width, height = output.size_of(image, items)
     SubElement(root, "filename").text = photo_name(image)
     add_fields(root, "size", width=width, height=height, depth=3)

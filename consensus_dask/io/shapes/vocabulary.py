@@ -17,9 +17,7 @@ class ClassEntry(Struct):
 
 
 class Vocabulary(Struct):
-    """The classes by their `class_key`, in the order in which they were met; and each format's settings, such as
-    licences.
-    """
+    """The classes by their `class_key`, in the order first met, and each format's settings, such as licences."""
 
     classes: dict[str, ClassEntry] = {}
     settings: dict[str, dict[str, Any]] = {}

@@ -110,16 +110,15 @@ def write(output: ShapeOutput) -> bytes:
 
     If the corpus has any but upright boxes, all are polygons, since trainers take no mix.
     """
-    [(image, items)], numbers, lines = output.by_image(), _numbers(output.vocabulary), []
+    [(image, items)] = output.by_image()
+    numbers, lines = _numbers(output.vocabulary), []
     size = np.array(image.size or (RELATIVE_SIDE, RELATIVE_SIDE))
     are_boxes = all(item.form == Form.BOX for item in items) and not output.vocabulary.has_outlines
     for item in items:
         low, high = output.shapes.bounds[item.row].reshape(2, 2)
         points = np.array([(low + high) / 2, high - low]) if are_boxes else as_one_ring(item.rings())
-        lines.append(
-            " ".join([str(numbers[class_key(item.name)]), *map("{:.6f}".format, (points / size).clip(0, 1).ravel())])
-            + "\n"
-        )
+        shares = map("{:.6f}".format, (points / size).clip(0, 1).ravel())
+        lines.append(" ".join([str(numbers[class_key(item.name)]), *shares]) + "\n")
     return "".join(lines).encode()
 
 

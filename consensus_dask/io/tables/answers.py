@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def pivot_answers(item: pd.Series[Any], expert: pd.Series[Any], label: pd.Series[Any]) -> pd.DataFrame:
-    """Return a row an item and a column an expert. Raise if an answer lacks either, or contradicts another."""
+    """Return a table of items × experts. Raise if an answer lacks its item or its expert, or contradicts another."""
     (row, items), (column, experts) = (pd.factorize(each.mask(each.astype(str) == "")) for each in (item, expert))
     # As in a manifest, a name is the same whatever its case.
     same, _ = pd.factorize(np.array([normalize("NFKC", str(name)).casefold() for name in experts], object))
@@ -29,7 +29,8 @@ def pivot_answers(item: pd.Series[Any], expert: pd.Series[Any], label: pd.Series
         raise InputError(f"row {at + 1:,} has a label, but no {item.name if row[at] < 0 else expert.name}")
     if len(items) * len(experts) > MAX_CELLS:
         raise InputError(f"{len(items):,} items × {len(experts):,} members are more than {MAX_CELLS:,} cells")
-    table, given = np.full((len(experts), len(items)), -1, np.min_scalar_type(-1 - len(labels))), code >= 0
+    table = np.full((len(experts), len(items)), -1, np.min_scalar_type(-1 - len(labels)))
+    given = code >= 0
     table[column[given], row[given]] = code[given]
     if (is_contradicted := given & (table[column, row] != code)).any():
         at = int(is_contradicted.argmax())
@@ -52,7 +53,7 @@ def read_members(source: TableSource, urls: dict[str, str]) -> Matrix:
         rows = pd.DataFrame(
             {"item": ids[:].to_flat_index().astype(str), "member": name, "label": label}
         ).drop_duplicates()
-        if 0 < (in_doubt := rows["item"].duplicated(keep=False)).mean() < 0.5:  # more, and it is no clustering
+        if 0 < (in_doubt := rows["item"].duplicated(keep=False)).mean() < 0.5:  # with more, it is no clustering
             items = listed(rows["item"][in_doubt].unique().tolist(), 3)
             log.warning("%s puts some items in several groups, so it has no vote on them: %s", url, items)
             rows.loc[in_doubt, "label"] = None

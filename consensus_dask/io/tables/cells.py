@@ -36,8 +36,10 @@ def as_labels(column: pd.Series[Any], delimiter: str) -> pd.Categorical:
 
 
 def labels_of_texts(distinct: pd.Series[Any], sizes: Array, delimiter: str) -> Array:
-    """Return the label of each of a column's `distinct` texts, which are indexed by their first rows and occur `sizes`
-    times. Only decimals among numbers, such as 7.0, are read as numbers.
+    """Return the label of each of a column's `distinct` texts.
+
+    The texts are indexed by their first rows, and occur `sizes` times. Labels stay text, except that in a column
+    without words a decimal such as 7.0 is read as a number.
 
     A cell that can't be meant raises InputError: a miswritten or rounded number, a unit, or a lone word among numbers.
     """
@@ -48,8 +50,9 @@ def labels_of_texts(distinct: pd.Series[Any], sizes: Array, delimiter: str) -> A
         texts = [text.replace(".", "").replace(",", ".") if re.match(DECIMAL_COMMA, text) else text for text in texts]
     is_filled = np.array([text not in MISSING for text in texts], bool)
     is_word = is_filled & np.array([not re.match(NUMBER, text) for text in texts], bool)
-    n_filled, n_words, labels = sizes[is_filled].sum(), sizes[is_word].sum(), list[object]()
+    n_filled, n_words = sizes[is_filled].sum(), sizes[is_word].sum()
     are_stray = n_filled >= MIN_ROWS and n_words <= MAX_STRAY_SHARE * n_filled
+    labels = list[object]()
     for code, text in enumerate(texts):
         number = Decimal(text) if DECIMAL.fullmatch(text) and not n_words else None
         is_lone = is_word[code] and sizes[code] == 1 and (are_stray or (code == 0 and n_words == 1 < n_filled - 1))
@@ -81,7 +84,7 @@ def as_features(
 ) -> tuple[Floats, Bools]:
     """Return a frame of text as numbers, and which columns to keep: if it `may_drop` any, not those of only words.
 
-    Unless other rows of the file have shown whether it `has_decimal_commas`, these must.
+    If `has_decimal_commas` is None, it is detected from these rows.
     """
     cells, numbers = _all_cells(text), None
     is_word = np.zeros(len(cells), bool)

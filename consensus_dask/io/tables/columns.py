@@ -29,8 +29,9 @@ class Roles(NamedTuple):
     has_id_columns: bool
 
     def describe(self, source: TableSource, columns: pd.Index[Any]) -> str:
-        """Return the note that tells the user."""
-        ids, role = self.ids, "Items" if source.features_in == "rows" else "Features" if source.features else "Members"
+        """Return the note that tells the user each column's role."""
+        ids = self.ids
+        role = "Items" if source.features_in == "rows" else "Features" if source.features else "Members"
         neither = [name for name in np.delete(columns, self.used) if ids is None or name != (ids.name or "")]
         id_names = [] if ids is None else [ids.name or "the index"]
         return describe_roles({"Ids": id_names, role: columns[self.used], "Neither": neither})
@@ -99,8 +100,9 @@ def roles_from_head(
     source: TableSource, head: pd.DataFrame, delimiter: str | None, partitions: Collection[str] = ()
 ) -> Roles | None:
     """Return the roles of a long table's columns from its first rows, or None if only all of its rows can show them."""
-    is_open = not (source.features or source.key or source.id_column)
-    if answer_columns(source, head, delimiter) is not None or (is_open and conventions.is_headed_like_answers(head)):
+    if answer_columns(source, head, delimiter) is not None:
+        return None
+    if not (source.features or source.key or source.id_column) and conventions.is_headed_like_answers(head):
         return None
     head, roles = find_roles(source, head, delimiter, partitions)
     if not source.features:
@@ -114,9 +116,11 @@ def numeric_columns(
     frame: pd.DataFrame, delimiter: str | None, may_drop: bool, has_decimal_commas: bool | None = None
 ) -> tuple[Floats, Bools]:
     """Return a frame's columns as numbers, without those of words if it `may_drop` them, and which are kept."""
-    is_text, values = np.array([dtype.kind not in "biuf" for dtype in frame.dtypes], bool), np.empty(frame.shape)
+    is_text = np.array([dtype.kind not in "biuf" for dtype in frame.dtypes], bool)
+    values = np.empty(frame.shape)
     values[:, ~is_text] = frame.iloc[:, ~is_text].to_numpy(float, na_value=np.nan)
-    text, is_kept = frame if delimiter else frame.iloc[:, is_text].astype(str), ~is_text
+    text = frame if delimiter else frame.iloc[:, is_text].astype(str)
+    is_kept = ~is_text
     values[:, is_text], is_kept[is_text] = as_features(text, delimiter or ",", may_drop, has_decimal_commas)
     return values if is_kept.all() else values[:, is_kept], is_kept
 

@@ -19,7 +19,7 @@ from consensus_dask.io.tables import Matrix, TableSource
 from consensus_dask.io.tables.cells import MISSING
 from consensus_dask.io.tables.columns import matrix_from_frame
 
-DELIMITERS = "\t;,|"  # of those that fit equally well, the first
+DELIMITERS = "\t;,|"  # in order of preference, where several fit equally well
 HEAD_LINES, HEAD_COLUMNS = 200, 50  # from which the layout is found
 MAX_COLUMNS, MAX_LINE_BYTES = 500_000, 2**24
 SPACED = re.compile(r'[-+.\deE\s]+|".*\s')  # a line of numbers or of quoted cells, but not one such as T cell

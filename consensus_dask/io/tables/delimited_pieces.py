@@ -1,7 +1,7 @@
 """A long CSV file as pieces that end where lines do.
 
 The first rows decide the columns' roles. A survey of all pieces then counts their rows and their labels, so that each
-cell gets the value that it would have if the file were read whole. Where it can't be sure of that, the file is.
+cell gets the value that it would have if the file were read whole. Where that is in doubt, the file is read whole.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -30,7 +30,8 @@ from consensus_dask.io.tables.delimited import Dialect, has_text, text_frame
 from consensus_dask.io.tables.pieces import ColumnsOnDisk, IdsOnDisk
 
 PIECE_BYTES = 2**22  # Shorter pieces make more tasks, and longer ones more rows that two parts both parse.
-# The first rows, by which the columns are judged, take up to so many bytes. With fewer rows in them, all are read.
+# The first rows, by which the columns are judged, take up to so many bytes. If those hold too few rows, the file is
+# read whole.
 MAX_HEAD_BYTES, MIN_HEAD_ROWS = 2**26, 1_000
 
 
@@ -157,7 +158,8 @@ def _survey(
 def _read_labels(survey: Survey, names: Sequence[Hashable], delimiter: str) -> tuple[list[pa.Array], Array]:
     """Return each column's distinct texts as they are written, and all their labels, end to end."""
     order = np.argsort(survey.column, kind="stable")
-    bounds, texts, labels = np.searchsorted(survey.column[order], range(len(names) + 1)), [], []
+    bounds = np.searchsorted(survey.column[order], range(len(names) + 1))
+    texts, labels = [], []
     for name, (start, stop) in zip(names, pairwise(bounds), strict=True):
         own = order[start:stop]
         texts.append(pa.array(survey.text[own], pa.string()))
@@ -168,7 +170,8 @@ def _read_labels(survey: Survey, names: Sequence[Hashable], delimiter: str) -> t
 
 
 def _as_labels(texts: Sequence[pa.Array], labels: Array, table: pa.Table, _: int) -> Factorized:
-    n_own, codes = np.array(list(map(len, texts))), list(map(pc.index_in, table.columns, texts, strict=True))
+    n_own = np.array(list(map(len, texts)))
+    codes = list(map(pc.index_in, table.columns, texts, strict=True))
     if any(column.null_count for column in codes):
         raise InputError("it changed while it was being read")
     return Factorized(

@@ -23,11 +23,12 @@ from consensus_dask.io.tables.columns import matrix_from_frame, numeric_columns,
 from consensus_dask.io.tables.pieces import ColumnsOnDisk, IdsOnDisk
 from consensus_dask.io.urls import is_remote
 
-PART, HIDDEN = re.compile(r"(?i)\.(parquet|parq|pq)$|(^|/)[^./]*\d$"), re.compile(r"(^|/)[._][^=/]*(/|$)")
+PART = re.compile(r"(?i)\.(parquet|parq|pq)$|(^|/)[^./]*\d$")
+HIDDEN = re.compile(r"(^|/)[._][^=/]*(/|$)")
 PARTITION = re.compile(r"/([^/=]+)=([^/]*)(?=/)")
 HEAD_CELLS = 2**25  # of a long table, which decide its columns' roles
 READ_BYTES = 2**20  # of a column at a time
-ONE_EACH = "For a file for each clustering, give a pattern such as '{expert}.parquet'."
+PATTERN_ADVICE = "For a file for each clustering, give a pattern such as '{expert}.parquet'."
 
 
 def read(source: TableSource) -> Matrix:
@@ -35,12 +36,12 @@ def read(source: TableSource) -> Matrix:
     url, keys = source.source, _keys_of_files(source.source)
     parts = [_read_part(url, key) for key in keys]
     if len({frozenset(part.column_names) for part in parts}) != 1:
-        raise InputError(f"it has no Zarr, nor Parquet parts with the same columns. {ONE_EACH}")
+        raise InputError(f"it has no Zarr, nor Parquet parts with the same columns. {PATTERN_ADVICE}")
     # Beside a missing label, integers would otherwise become floats, which can't tell large ones apart.
     frame = pa.concat_tables(parts, promote_options="permissive").to_pandas(integer_object_nulls=True)
     matrix = matrix_from_frame(source, frame, partitions=[name for name, _ in PARTITION.findall(keys[0])])
     if len(parts) > 1 and matrix.values.shape[1] == 1 and matrix.ids is not None and matrix.ids[:].has_duplicates:
-        raise InputError(f"its parts repeat their items. {ONE_EACH}")
+        raise InputError(f"its parts repeat their items. {PATTERN_ADVICE}")
     return matrix
 
 
@@ -74,7 +75,10 @@ class File(NamedTuple):
     schema: pa.Schema
 
     def spans(self, field: str) -> Iterator[tuple[int | None, int | None, int]]:
-        """Yield each row group's least and greatest number in a column, and its rows. With any gap, those are None."""
+        """Yield each row group's least and greatest value in a column, and its number of rows.
+
+        The two values are None if the group has a null in that column, or no statistics.
+        """
         with files.opened_for_ranges(self.url) as stream:
             footer = pyarrow.parquet.read_metadata(stream)
         at = [footer.schema.column(at).path for at in range(footer.num_columns)].index(field)
@@ -89,7 +93,8 @@ class File(NamedTuple):
             file = pyarrow.parquet.ParquetFile(stream, buffer_size=READ_BYTES, pre_buffer=False)
             starts = np.cumsum([0, *(file.metadata.row_group(at).num_rows for at in range(file.num_row_groups))])
             groups = range(np.searchsorted(starts, rows.start, "right") - 1, np.searchsorted(starts, rows.stop))
-            own, at = [name for name in fields if name in file.schema_arrow.names], int(starts[groups[0]])
+            own = [name for name in fields if name in file.schema_arrow.names]
+            at = int(starts[groups[0]])
             for batch in file.iter_batches(Division.of(rows.stop, len(fields)).block_rows, groups, own, False):
                 wanted = pa.Table.from_batches([batch])[max(rows.start - at, 0) : rows.stop - at]
                 yield _with_partitions(wanted, self.key).select(fields).cast(schema)
@@ -105,7 +110,8 @@ def read_in_pieces(source: TableSource) -> Matrix | None:
     )
     if len({frozenset(each.names) for each in schemas}) != 1 or len(set(schemas[0].names)) < len(schemas[0]):
         return None
-    schema, starts = pa.unify_schemas(schemas, promote_options="permissive"), np.cumsum([0, *lengths])
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    starts = np.cumsum([0, *lengths])
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     n_head = min(MAX_ROWS_INSPECTED, max(HEAD_CELLS // len(schema), MIN_BLOCK_ROWS))
     if starts[-1] <= 2 * n_head:
@@ -128,14 +134,14 @@ def read_in_pieces(source: TableSource) -> Matrix | None:
         spans = pd.DataFrame([span for piece in pieces for span in piece.spans(id_fields[0])], dtype=object)
         if spans.isna().any(axis=None):  # Some ids may be missing, and then all must be stored as text.
             return None
-        if roles.ids is None and not _count_rows(*spans.to_numpy().T):
+        if roles.ids is None and not _are_row_numbers(*spans.to_numpy().T):
             roles = roles._replace(ids=head.index)
     if id_fields and roles.ids is not None:
         ids = IdsOnDisk.of(values, id_fields, roles.ids.name)
     return Matrix(values, None if roles.ids is None else ids, roles.describe(source, head.columns))
 
 
-def _count_rows(lowest: Array, highest: Array, n_rows: Array) -> bool:
+def _are_row_numbers(lowest: Array, highest: Array, n_rows: Array) -> bool:
     """Tell whether numbers with these spans in their row groups merely count the rows, perhaps from 0 in each file."""
     return bool((highest - lowest + 1 == n_rows).all() and ((lowest[1:] == highest[:-1] + 1) | (lowest[1:] == 0)).all())
 

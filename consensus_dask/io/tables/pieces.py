@@ -57,7 +57,8 @@ class ColumnsOnDisk:
 
     def read_blocks(self, rows: slice, block_rows: int) -> Iterator[LazyOrArray]:
         """Yield some rows, converted, in blocks of `block_rows`."""
-        (start, stop, _), held = rows.indices(self.shape[0]), None
+        start, stop, _ = rows.indices(self.shape[0])
+        held = None
         for table in self._tables(start, stop):
             held = table if held is None else pa.concat_tables([held, table])
             while start < stop and len(held) >= (length := min(block_rows, stop - start)):

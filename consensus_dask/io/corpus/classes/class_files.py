@@ -14,7 +14,7 @@ from consensus_dask.segmentation.layers import JointRows, add_class
 from consensus_dask.segmentation.legend import Segment
 
 ClassMask = tuple[str, str, Mask]
-"""A class's name, what an error is to call its array, and that array."""
+"""A class's name, the name of its source for error messages, and its binary mask."""
 
 
 def read_class_files(files: Sequence[ClassFile]) -> Iterator[ClassMask]:
@@ -24,17 +24,19 @@ def read_class_files(files: Sequence[ClassFile]) -> Iterator[ClassMask]:
 
 
 def gather_mask(classes: Iterable[ClassMask]) -> Mask:
-    """Return one mask with a segment for each array. Several of one name are the parts of a class."""
+    """Return one mask with a segment for each array. Arrays that share a name are the parts of one class."""
     gathered, segments, first = Mask(None), list[Segment](), None
     for value, (name, source, mask) in enumerate(classes, 1):
-        inside, grid, layers = _where_class_is(mask, name, source), mask.grid, list[Array]()
+        inside = _where_class_is(mask, name, source)
+        grid, layers = mask.grid, list[Array]()
         if first is not None:
             (gathered, placed), grid = on_one_grid([gathered, Mask(inside, grid)], [first, source])
             inside, layers = placed.array.astype(bool, copy=False), gathered.layers
             if inside.shape != layers[0].shape:
                 raise InputError(f"the shapes differ: {first} is {layers[0].shape}, but {source} is {inside.shape}")
         segments.append(Segment(value, name, layer=add_class(layers, inside, value)))
-        gathered, first = Mask(None, grid).with_layers(layers), first or source
+        gathered = Mask(None, grid).with_layers(layers)
+        first = first or source
     return gathered._replace(segments=tuple(segments))
 
 

@@ -25,14 +25,15 @@ class ReadMask(NamedTuple):
     mask: Mask
     source: str
     expert: str | None
-    is_experts: bool = True  # and not a correction or a reference
+    is_experts: bool = True  # False for a correction or a reference
     is_gathered: bool = False
 
 
 def class_entries(segments: Iterable[Segment], renames: Collection[str], are_numbered: bool = True) -> list[ClassEntry]:
     """Return the class of each of a file's segments, or nothing if they all have only a tool's default names.
 
-    A name that is a number asks for that value, and any other for the one that it has, if segments `are_numbered`.
+    An entry's number is the value that its class would like to have in the corpus. It is the segment's name if that is
+    a number, and otherwise the segment's own value, provided that the segments `are_numbered`.
     """
     rename, entries = renaming(renames), []
     for segment in (each for each in segments if each.value):
@@ -52,7 +53,8 @@ def with_corpus_values(found: Sequence[ReadMask], options: Options) -> tuple[lis
             if entry.number is None and not options.class_values:
                 raise InputError(f"{each.source} is the class {entry.name!r}, but the experts' have only numbers")
             vocabulary.declare(entry)
-    value_of, masks, legend = vocabulary.numbers(lowest=1), list[Mask](), dict[int, Segment]()
+    value_of = vocabulary.numbers(lowest=1)
+    masks, legend = list[Mask](), dict[int, Segment]()
     for each, own in zip(found, entries, strict=True):
         segments = [segment for segment in each.mask.segments if segment.value]
         values = [value_of[class_key(entry.name)] for entry in own] or [segment.value for segment in segments]

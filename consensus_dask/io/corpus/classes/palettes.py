@@ -24,7 +24,11 @@ PALETTE_QUESTION = (
 
 
 class PaletteEvidence(NamedTuple):
-    """One image's palettes and experts by file, and by how many pixels they agree better in colour."""
+    """What one image shows of whether indices or colours are the labels.
+
+    `palettes` and `experts` are keyed by file. `lead_of_colours` is how many more pixels agree between the masks by
+    colour than by index. `has_other_masks` says that some of the masks have no palette.
+    """
 
     palettes: dict[str, Palette]
     experts: dict[str, str | None]
@@ -84,13 +88,13 @@ def find_palette_evidence(found: Sequence[ReadMask]) -> PaletteEvidence:
 
 
 def are_binary(palettes: Collection[Palette]) -> bool:
-    """Tell whether masks have only the indices 0 and 1 on one ground, whatever colour the 1 has."""
+    """Tell whether masks have only the indices 0 and 1 and share the colour of 0, whatever colour the 1 has."""
     return all(max(each.used) <= 1 for each in palettes) and len({int(each.colours[0]) for each in palettes}) == 1
 
 
 def find_conflict(palettes: dict[str, Palette], ignore: int | None) -> tuple[str, str] | None:
-    """Return two files whose indices and colours tell different stories, if there are any."""
-    # Black is 0 on an opaque ground and FIRST_COLOUR on a transparent one, which is no conflict.
+    """Return two files that give one index different colours, or one colour different indices, if there are any."""
+    # Black is 0 on an opaque background and FIRST_COLOUR on a transparent one, which is no conflict.
     colours = {source: np.where(each.colours == FIRST_COLOUR, 0, each.colours) for source, each in palettes.items()}
     used = {
         tuple((at, int(colours[source][at])) for at in each.used if at != ignore): source
@@ -123,8 +127,8 @@ def decide_by_colour(sample: Sequence[PaletteEvidence], options: Options) -> boo
     if lead > 0:
         return any(image.has_other_masks for image in sample) or find_conflict(palettes, options.ignore) is not None
     # Where another index is transparent, and 0 has a colour, 0 is not the background.
-    has_other_ground = any(
+    has_other_background = any(
         set(each.transparent) - {options.ignore} and 0 in each.used and each.colours[0] % FIRST_COLOUR
         for each in palettes.values()
     )
-    return lead == 0 and options.background == 0 and has_other_ground
+    return lead == 0 and options.background == 0 and has_other_background

@@ -45,9 +45,7 @@ def with_blanks_settled(
 
 
 def _check_blanks_are_votes(images: Sequence[Image], survey: Survey) -> None:
-    """Ask what blanks mean if an expert is blank on most of the images that others marked, as one is who is not
-    done.
-    """
+    """Raise InputError if an expert has no shapes on most images that others marked, and so may not be done yet."""
     n_blank, n_marked = Counter[str | None](), Counter[str | None]()
     if not any(each.blank for each in survey.images.values()):
         return

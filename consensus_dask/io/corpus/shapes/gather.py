@@ -80,15 +80,17 @@ class ShapeFiles(dict[str, ShapeFile]):
 def gather(images: Sequence[Image], rename: Collection[str], opened: ShapeFiles | None = None) -> Gathered:
     """Read some images' shapes, with their classes renamed. A mask file without an expert gives all of its readings."""
     opened = ShapeFiles() if opened is None else opened
-    entries, sources, image_of, failures = list[ImageEntry](), list[MaskFile](), list[int](), dict[str, str]()
+    entries, sources, image_of = list[ImageEntry](), list[MaskFile](), list[int]()
+    failures, missing = dict[str, str](), dict[str, str]()
     wanted = defaultdict[str, list[tuple[int, int]]](list)  # for each file: a reading's number here, and in the file
-    missing, corrections = dict[str, str](), {image.correction for image in images}
+    corrections = {image.correction for image in images}
     for image in images:
         try:
             entry, found = find_readings(image, opened)
         except InputError as error:
             failures[image.name] = str(error)
-            missing |= {image.name: error.args[0]} if isinstance(error, MissingInput) else {}
+            if isinstance(error, MissingInput):
+                missing[image.name] = error.args[0]
             continue
         for source, reading in found:
             wanted[source.url].append((len(sources), reading))
@@ -99,13 +101,14 @@ def gather(images: Sequence[Image], rename: Collection[str], opened: ShapeFiles 
     wanted.pop(NO_FILE, None)
     tables, owners, left_out = list[Shapes](), list[Ints](), dict[int, Counter[str]]()
     for url, pairs in wanted.items():
-        file, (own, theirs) = opened[url], np.array(pairs).T
-        rows, start = ranges(file.start[theirs], file.start[theirs + 1])
-        shapes = in_pixels(file.shapes.take(rows).compacted(), file, entries[image_of[own[0]]])
+        file = opened[url]
+        here, in_file = np.array(pairs).T
+        rows, start = ranges(file.start[in_file], file.start[in_file + 1])
+        shapes = in_pixels(file.shapes.take(rows).compacted(), file, entries[image_of[here[0]]])
         if rename:
             shapes = shapes.renamed(list(map(renaming(rename, url in corrections), map(str, shapes.classes))))
         tables.append(shapes)
-        owners.append(own.repeat(np.diff(start)))
+        owners.append(here.repeat(np.diff(start)))
         left_out |= {number: file.left_out[reading] for number, reading in pairs if reading in file.left_out}
     shapes = concatenate(tables or [ShapeBuilder().finish().shapes])
     is_correction = np.array([expert == CURATOR for expert, _ in sources], bool)

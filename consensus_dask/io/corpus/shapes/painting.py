@@ -23,8 +23,10 @@ Painted = list[tuple[Array, Shapes]]
 def paint_files(
     image: Image, sources: Sequence[MaskFile], options: Options, like: Shape | None
 ) -> dict[MaskFile, Painted]:
-    """Paint what each file has of an image. One that states no size gets that of the other files, of the mask whose
-    shape is `like`, or of the photograph, and failing all these the least that holds every shape.
+    """Paint each file's shapes of an image as masks.
+
+    A file that states no size gets that of the other files, of the mask whose shape is `like`, or of the photograph,
+    and failing all these the least that holds every shape.
     """
     opened, drawn = ShapeFiles(), dict[MaskFile, list[Shapes]]()
     stated = {url: opened[url].images[opened[url].image(image.name)] for _, url in sources}
@@ -53,7 +55,7 @@ def paint_files(
 
 
 def _values(shapes: Shapes, file: ShapeFile, options: Options) -> Sequence[int]:
-    """Return the value that each shape is painted with. A class that the corpus lacks gets a value after its own."""
+    """Return the value that each shape is painted with. A class that the corpus lacks gets an unused value."""
     if options.kind != "classes":
         return range(1, shapes.count + 1)
     vocabulary = with_values(options.class_values)
@@ -71,9 +73,7 @@ def with_values(class_values: Iterable[str]) -> Vocabulary:
 
 
 def find_class_values(earlier: Iterable[str], found: Vocabulary) -> tuple[str, ...]:
-    """Return `Options.class_values` for a corpus: those of an earlier run, and then the files' own numbers
-    where free.
-    """
+    """Return a corpus's `Options.class_values`: those of an earlier run, then the files' own numbers where free."""
     vocabulary = with_values(earlier)
     vocabulary.add(found)
     numbers = vocabulary.numbers(lowest=1)

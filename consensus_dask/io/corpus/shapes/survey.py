@@ -20,7 +20,7 @@ WORK_PER_IMAGE, WORK_PER_VERTEX = 5, 0.5
 
 
 class ImageSurvey(NamedTuple):
-    """An image's entry, a digest of its shapes, the work that they are, and the experts whose readings have nothing."""
+    """An image's entry, a digest of its shapes, the cost of fusing them, and the experts who drew nothing on it."""
 
     entry: ImageEntry
     digest: int
@@ -68,8 +68,9 @@ class Survey:
 def survey_images(images: Sequence[Image], rename: Collection[str], opened: ShapeFiles | None = None) -> Survey:
     """Read some images' files, and return only what the corpus needs to know of them."""
     opened = ShapeFiles() if opened is None else opened
-    gathered, vocabulary = gather(images, rename, opened), Vocabulary()
+    gathered = gather(images, rename, opened)
     readings, shapes, sources = gathered.readings, gathered.readings.shapes, gathered.sources
+    vocabulary = Vocabulary()
     for file in opened.values():
         vocabulary.add(file.vocabulary)
     survey = Survey(

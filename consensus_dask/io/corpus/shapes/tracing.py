@@ -67,21 +67,19 @@ def _value_of_each(objects: Array, labels: Array) -> tuple[Array, Array]:
 
 
 def _voted_tags(objects: Ints, image: Image, options: Options) -> dict[int, tuple[Hashable, str]]:
-    """Return, for each object that a file of shapes covers, the class and attributes that most of its pixels were
-    given.
-    """
+    """Return the class and attributes that the files of shapes gave most pixels of each object that they cover."""
     corrected = [MaskFile(None, image.correction)] if holds_shapes(image.correction or "") and image.correction else []
     sources = corrected or [source for source in image.masks if holds_shapes(source.url)]
     votes = defaultdict[int, Counter[tuple[Hashable, str]]](Counter)
     for source, painted in (paint_files(image, sources, options, objects.shape) if sources else {}).items():
         for mask, shapes in painted:
-            runs, names = find_runs([objects, mask], [image.name, source.url]), [*shapes.classes, UNNAMED]
+            names = [*shapes.classes, UNNAMED]
+            runs = find_runs([objects, mask], [image.name, source.url])
             overlaps = contingency(runs.values[:, 0], runs.values[:, 1], runs.length)
             for number, value, pixels in zip(*(column.tolist() for column in overlaps[:3]), strict=True):
                 if value:
-                    votes[number][names[shapes.label[value - 1]], shapes.attributes[shapes.attribute[value - 1]]] += (
-                        pixels
-                    )
+                    tag = names[shapes.label[value - 1]], shapes.attributes[shapes.attribute[value - 1]]
+                    votes[number][tag] += pixels
     return {number: counts.most_common(1)[0][0] for number, counts in votes.items()}
 
 
