@@ -104,7 +104,7 @@ def sum_over_votes(groups: Array, by_group: Array) -> Floats:
 
 @kernel
 def _sum_over_votes(groups: Array, values: Floats) -> Floats:
-    """`values` begins with that of NO_VOTE, so that the index is unsigned and needs no test for being negative."""
+    """Sum `values[group + 1]` over each row. The shift sends NO_VOTE to 0, so no index needs a test for its sign."""
     sums = np.empty(len(groups), np.float64)
     for row in range(len(groups)):
         total = 0.0

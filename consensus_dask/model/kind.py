@@ -61,12 +61,12 @@ class IdAgreement(NamedTuple):
 def measure_id_agreement(atoms: Atoms) -> IdAgreement:
     """Count the foreground pixels on which pairs of experts give equal ids, before and after matching their ids."""
     foreground = frozenset(np.unique(atoms.group_value[atoms.is_foreground])[:2].tolist())
-    markers = np.unique(atoms.group_column[atoms.is_foreground])[:MAX_EXPERTS_MATCHED]
-    if len(markers) < 2:
+    columns = np.unique(atoms.group_column[atoms.is_foreground])[:MAX_EXPERTS_MATCHED]  # those with any foreground
+    if len(columns) < 2:
         return IdAgreement(0.0, 0.0, 0.0, 0.0, foreground, is_comparable=False)
-    groups = atoms.groups[:, markers]
+    groups = atoms.groups[:, columns]
 
-    first, second, shared = atoms._replace(groups=groups).overlaps(1, len(markers))
+    first, second, shared = atoms._replace(groups=groups).overlaps(1, len(columns))
     expert_pair = atoms.group_column[first] * atoms.n_experts + atoms.group_column[second]
     # Overlaps with background get the number 0, which no pair of experts has. They sort first, and are dropped.
     expert_pair = np.where(atoms.is_foreground[first] & atoms.is_foreground[second], expert_pair, 0)
@@ -86,7 +86,8 @@ def _count_shared_ids(atoms: Atoms, groups: Ints) -> tuple[float, float]:
     """Return the pixels that two or more columns of `groups` mark, and those on which half of these share an id."""
     atom, column = np.nonzero(np.append(atoms.is_foreground, False)[groups])
     ids, _ = renumber(atoms.group_value[groups[atom, column]])
-    n_marks, votes = np.bincount(atom, minlength=len(groups)), contingency(atom, ids, np.ones(len(atom)))
+    n_marks = np.bincount(atom, minlength=len(groups))
+    votes = contingency(atom, ids, np.ones(len(atom)))
     is_shared = (2 * votes.weight >= n_marks[votes.first]) & (votes.weight > 1)
     return float(atoms.sizes[n_marks > 1].sum()), float(atoms.sizes[np.unique(votes.first[is_shared])].sum())
 

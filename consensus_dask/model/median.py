@@ -38,10 +38,16 @@ MOVES_BETWEEN_SCANS = 1 / 32
 
 
 class Parts(NamedTuple):
-    """The overlaps of a `segment` and a `group` that matter, each with the share that it is of either.
+    """The overlaps of a segment and a group that are at least MIN_PART of either.
 
-    A segment counts only as far as the group's expert saw it. For each group and last for NO_VOTE, `main_segment` holds
-    most of it, and `fitting_segment` fits it or else is -1.
+    Attributes
+    ----------
+    segment, group : (n_parts,) arrays
+        The segment and the group that overlap.
+    of_segment, of_group : (n_parts,) arrays
+        The overlap's share of the segment, as far as the group's expert saw that, and its share of the group.
+    main_segment, fitting_segment : (n_groups + 1,) arrays
+        The segment that overlaps each group most, and the one that fits it (see FIT) or -1. The last is for NO_VOTE.
     """
 
     segment: Ints
@@ -62,7 +68,8 @@ def find_median_partition(atoms: Atoms, start: Ints) -> Ints:
     expert splits the segments. Last it dissolves the slivers: segments that hold most of no expert's group. With two
     experts these cost nothing, but nobody drew them. The search ends after a round without a move.
     """
-    search, n_splits = _Search(atoms, renumber(start)[0]), min(atoms.n_experts, MAX_SPLITS_PER_ROUND)
+    search = _Search(atoms, renumber(start)[0])
+    n_splits = min(atoms.n_experts, MAX_SPLITS_PER_ROUND)
     for first in range(0, MAX_ROUNDS * n_splits, n_splits):
         n_moves = search.move_atoms() + search.merge_segments()
         n_moves += search.move_parts(np.arange(first, first + n_splits) % atoms.n_experts)
@@ -75,14 +82,18 @@ class _Search:
     """The steps of a round. Each returns its number of moves."""
 
     def __init__(self, atoms: Atoms, segments: Ints) -> None:
-        self._atoms, self._partition, self.segments = atoms, Partition(atoms, segments), segments
+        self._atoms = atoms
+        self._partition = Partition(atoms, segments)
+        self.segments = segments  # which the partition's moves change in place
         self._group_sizes = atoms.sum_by_group(atoms.sizes)
         self._known_parts: Parts | None = None
         self._n_moves_since = 0
-        self._when_atoms_were_tried: Ints | None = None
+        self._segments_at_last_try: Ints | None = None
 
     def move_atoms(self) -> int:
-        atoms, parts, segments, earlier = self._atoms, self._parts(), self.segments, self._when_atoms_were_tried
+        """Try the atoms that many experts put outside their segment. After round one, only those near a change."""
+        atoms, segments, earlier = self._atoms, self.segments, self._segments_at_last_try
+        parts = self._parts()
         tried = np.flatnonzero(share_agreeing(atoms.groups, parts.fitting_segment, segments) <= FIT)
         if earlier is not None:
             moved = np.flatnonzero(earlier != segments)
@@ -91,7 +102,7 @@ class _Search:
             has_changed = change >= MIN_CHANGE * sizes
             is_near = np.bincount(parts.group, has_changed[parts.segment], atoms.n_groups)
             tried = tried[sum_over_votes(atoms.groups.take(tried, axis=0), is_near) > 0]
-        self._when_atoms_were_tried = segments.copy()
+        self._segments_at_last_try = segments.copy()
         return self._move(tried, np.arange(len(tried)), np.full(len(tried), MAY_MOVE), parts)
 
     def merge_segments(self) -> int:
@@ -101,12 +112,14 @@ class _Search:
         return self._move_segments(self._mask(parts.segment[leads_elsewhere]), MAY_MOVE, parts)
 
     def dissolve_slivers(self) -> int:
+        """Merge each segment that holds most of no expert's group into another, even if that raises the cost."""
         parts = self._parts(may_be_stale=False)
         return self._move_segments(~self._mask(parts.segment[parts.of_group > 1 / 2]), MUST_MOVE, parts)
 
     def move_parts(self, columns: Ints) -> int:
         """Try the parts into which some experts split segments. One with most of its group may stand alone."""
-        atoms, parts, n_moves = self._atoms, self._parts(), 0
+        atoms, parts = self._atoms, self._parts()
+        n_moves = 0
         column_of_part = np.where(parts.of_segment <= FIT, atoms.group_column[parts.group], -1)
         for column in columns.tolist():
             if len(own := np.flatnonzero(column_of_part == column)):
@@ -178,8 +191,10 @@ def _scan_table(
 ) -> tuple[Ints, Ints, Floats, Floats]:
     """Return the first four fields of `Parts`, and fill in the fifth. The first four arguments are a `Partition`'s."""
     segments, groups = np.empty(n_used, np.int64), np.empty(n_used, np.int64)
-    of_segment, of_group, most = np.empty(n_used, np.float64), np.empty(n_used, np.float64), np.zeros(len(group_sizes))
-    slots, n_slots, n_parts = np.empty(n_used + 1, np.uint64), 0, 0
+    of_segment, of_group = np.empty(n_used, np.float64), np.empty(n_used, np.float64)
+    most = np.zeros(len(group_sizes))  # each group's largest overlap so far
+    slots = np.empty(n_used + 1, np.uint64)  # the first `n_slots` are the slots in use
+    n_slots, n_parts = 0, 0
     for slot in range(len(keys)):  # A test in the loop below would be mispredicted at every other slot.
         slots[n_slots] = slot
         n_slots += counts[slot] > 0

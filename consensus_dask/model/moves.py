@@ -23,8 +23,9 @@ class Partition:
     Attributes
     ----------
     segments, sizes : (n_atoms,) arrays
+        Each atom's segment, and its number of pixels.
     n_numbers : int
-        How many numbers segments have had.
+        One more than the highest number that a segment has had, and so the number that a new segment gets.
     groups, weights
         The experts' labels with extra columns, and the weight of each group in the cost. An extra column has one group,
         of all the pixels that an expert saw, so a segment's overlap with it is the segment's size. The experts who saw
@@ -53,7 +54,8 @@ class Partition:
 
     def _make_table(self, keys: Ints, counts: Floats) -> None:
         """Fill a new hash table, which has room for some moves before it is half full."""
-        self.n_used, n_slots = len(keys), 5 * len(keys) // 2 + 4 * len(self.weights)
+        self.n_used = len(keys)
+        n_slots = 5 * len(keys) // 2 + 4 * len(self.weights)
         self.keys: Ints = np.full(n_slots, -1)
         self.counts: Floats = np.zeros(n_slots)
         _insert(self.keys, self.counts, keys, counts)
@@ -68,7 +70,8 @@ class Partition:
         if not len(atoms):
             return 0
         bounds = np.append(0, np.cumsum(np.bincount(blocks, minlength=len(rules))))
-        atoms, n_moves, n_done = atoms[np.argsort(blocks, kind="stable")], 0, 0
+        atoms = atoms[np.argsort(blocks, kind="stable")]
+        n_moves = n_done = 0
         while n_done < len(rules):
             if 2 * (self.n_used + len(self.weights)) > len(self.keys):
                 self._make_table(self.keys[self.counts > 0], self.counts[self.counts > 0])
@@ -78,7 +81,8 @@ class Partition:
                 (main_segment, fitting_segment),
                 (atoms, bounds[n_done:], rules[n_done:]),
             )
-            n_moves, n_done = n_moves + n_moved, n_done + n_tried
+            n_moves += n_moved
+            n_done += n_tried
         return n_moves
 
 
@@ -128,7 +132,8 @@ def _move_blocks(
                         main_group[column] = group
             block_size += sizes[atom]
 
-        # List where it is, one segment for each expert, and a new one. Staying is priced only if there is a choice.
+        # List the targets: the block's own segment, at most one for each expert, and a new one if the rule allows it.
+        # If the block has nowhere else to go, no cost is worked out.
         source = targets[0] = segments[atoms[bounds[block]]]
         n_targets, n_fitting = 1, 0
         for column in range(n_experts):
@@ -163,7 +168,8 @@ def _move_blocks(
             overlap[group] = 0.0
         for index in range(bounds[block], bounds[block + 1]):
             segments[atoms[index]] = best
-        new_segment, n_moves = max(new_segment, best + 1), n_moves + (best != source)
+        new_segment = max(new_segment, best + 1)
+        n_moves += best != source
     return len(rules), n_moves, n_used, new_segment
 
 

@@ -59,9 +59,8 @@ class PairCounts(NamedTuple):
     @property
     def dispute(self) -> float:
         """One minus the mean agreement of all pairs, or NaN if no two experts met."""
-        return (
-            1 - math.fsum(self.agreement[self.have_met]) / self.have_met.sum().item() if self.have_met.any() else np.nan
-        )
+        n_pairs = int(self.have_met.sum())
+        return 1 - math.fsum(self.agreement[self.have_met]) / n_pairs if n_pairs else np.nan
 
 
 def _have_met(atoms: Atoms) -> Bools:
@@ -122,11 +121,13 @@ def count_segment_pairs(atoms: Atoms) -> SegmentPairs:
         seen = seen - _overlaps_with_guesses(groups, atoms.sizes, np.full(seen.shape, NO_VOTE, np.int32), False)
     guess = groups[_largest_atoms(groups, atoms.sizes, atoms.n_groups)]
     partner = np.full(guess.shape, NO_PARTNER, np.int32)
-    sums = np.zeros((4, n_experts, n_experts))  # pixels and objects, shared and in all, without their transposes
+    # Four tables: shared pixels, all pixels, shared objects and all objects. Each is added to its transpose at the end.
+    sums = np.zeros((4, n_experts, n_experts))
     with_guess = _overlaps_with_guesses(groups, atoms.sizes, guess, True)
     is_open = _match_guesses(guess, with_guess, seen, column_of, is_object, partner, sums)
 
-    columns, batch_size = np.unique(column_of[is_open.any(axis=1)]), VOTES_PER_BATCH // groups.size + 1
+    columns = np.unique(column_of[is_open.any(axis=1)])
+    batch_size = VOTES_PER_BATCH // groups.size + 1
     for start in range(0, len(columns), batch_size):
         tables = [atoms.overlaps_with(groups[:, column], is_open) for column in columns[start : start + batch_size]]
         first, second, shared = map(np.concatenate, zip(*tables, strict=True))

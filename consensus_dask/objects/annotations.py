@@ -77,7 +77,8 @@ def _enter_annotation(shapes: ShapeBuilder, entry: Annotation, reading: int, nam
         attributes["iscrowd"] = 1
     if attributes.get("occluded") is False:  # which CVAT gives every shape
         del attributes["occluded"]
-    tag, keypoints = shapes.tag(reading, name, attributes), [] if entry.keypoints is None else list(entry.keypoints)
+    tag = shapes.tag(reading, name, attributes)
+    keypoints = [] if entry.keypoints is None else list(entry.keypoints)
     outline = decode(entry.segmentation or b"null") if isinstance(entry.segmentation, Raw) else entry.segmentation
     if isinstance(outline, np.ndarray):
         outline = rle.encode(np.asfortranarray(outline > 0)) if outline.dtype in (bool, np.uint8) else outline.tolist()
@@ -119,7 +120,7 @@ def as_annotation(item: Item, size: Size) -> Entry:
         entry |= _outline(item, size, entry["iscrowd"])
     left, top, right, bottom = bounds
     entry["bbox"] = [left, top, round(100 * (right - left)) / 100, round(100 * (bottom - top)) / 100]
-    return entry | item.support | {"attributes": attributes} if attributes else entry | item.support
+    return entry | item.support | ({"attributes": attributes} if attributes else {})
 
 
 def _outline(item: Item, size: Size, is_crowd: bool) -> Entry:

@@ -61,12 +61,12 @@ class ShapeBuilder:
 
     def __init__(self) -> None:
         self.left_out = LeftOut()
-        self.mask_sizes: set[tuple[int, tuple[int, int]]] = (
-            set()
-        )  # a reading, and the size of image that its runs imply
+        # For each run-length encoded mask, its reading and the width and height that it gives the image.
+        self.mask_sizes: set[tuple[int, tuple[int, int]]] = set()
         self._classes: list[Hashable] = []
         self._label_of_key: dict[str, int] = {"": NO_CLASS}
-        self._attributes, self._attribute_of = {NO_ATTRIBUTES: 0}, dict[str, int]()
+        self._attributes = {NO_ATTRIBUTES: 0}  # the number of each set of attributes, by its JSON
+        self._attribute_of: dict[str, int] = {}  # the same by its `repr`, which is much quicker to make
         self._rows, self._bounds = array("q"), array("d")  # a row has a tag, a form, a fill, and a span of rings
         self._vertices, self._ring_start = array("d"), array("q", [0])
 
@@ -80,7 +80,7 @@ class ShapeBuilder:
 
     def tag(self, reading: int, name: Hashable, attributes: Attributes | None = None, plane: int = 0) -> Tag:
         """Return the tag for a shape of a reading, with the class of this name."""
-        if (spelling := repr(attributes or None)) not in self._attribute_of:  # which is much quicker to make than JSON
+        if (spelling := repr(attributes or None)) not in self._attribute_of:
             text = json.dumps(attributes or {}, sort_keys=True, default=_as_plain_value)
             self._attribute_of[spelling] = self._attributes.setdefault(text, len(self._attributes))
         return Tag(reading, self.label_of(name), self._attribute_of[spelling], plane)
@@ -138,12 +138,13 @@ class ShapeBuilder:
     ) -> None:
         """Add one shape with these rings, each of which lists x and y in turn.
 
-        A mask's must be as `Shapes` has them.
+        A mask's rings are not checked, so they must already be as `Shapes` describes them.
         """
-        first_ring, checked = len(self._ring_start) - 1, [np.asarray(ring, float).ravel() for ring in rings]
-        if any(len(ring) % 2 for ring in checked):
+        first_ring = len(self._ring_start) - 1
+        flat_rings = [np.asarray(ring, float).ravel() for ring in rings]
+        if any(len(ring) % 2 for ring in flat_rings):
             raise InputError("a polygon needs an x and a y for each vertex")
-        for ring in checked:
+        for ring in flat_rings:
             if len(ring) > 2 and ring[0] == ring[-2] and ring[1] == ring[-1]:
                 ring = ring[:-2]
             if len(ring) >= 6:
@@ -179,6 +180,7 @@ class ShapeBuilder:
         return Built(shapes.take(sound), reading[sound], self.left_out, problems)
 
 
+# A shape's state: usable, with impossible coordinates, without area, wholly outside its image, or partly outside it.
 SOUND, ABSURD, FLAT, OUTSIDE, OVERHANGING = range(5)
 
 

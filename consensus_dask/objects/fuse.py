@@ -52,22 +52,25 @@ def fuse_readings(readings: Readings, options: Options) -> Fused:
 
     n_experts = np.bincount(readings.image[~readings.is_correction], minlength=readings.n_images)
     rows, start, object_of, image = _number_objects(shapes.bounds, readings.image[readings.reading], matching.object)
-    every = Members(rows, start)
-    n_drawings, summed_iou = start[1:] - start[:-1], summed_inner_iou(overlaps, object_of)
+    members = Members(rows, start)
+    n_drawings = start[1:] - start[:-1]
+    summed_iou = summed_inner_iou(overlaps, object_of)
     needed = ((n_experts + 1) // 2 if options.quorum is None else votes_needed(options.quorum, n_experts))[image]
-    voters = every
+    voters = members
     if np.count_nonzero(readings.is_correction):
         is_final = readings.is_correction[readings.reading]
         needed[np.isin(image, readings.image[readings.is_correction])] = NEVER
-        needed[object_of[is_final]], voters = 0, every.preferring(is_final)
+        needed[object_of[is_final]] = 0
+        voters = members.preferring(is_final)
 
     has_quorum = n_drawings >= needed
-    weights = precision_weights(readings.reading, summed_iou, every, has_quorum)
+    weights = precision_weights(readings.reading, summed_iou, members, has_quorum)
     classes = vote_on_classes(shapes, voters)
     bounds = merge_boxes(shapes.bounds, weights, voters)
-    drawings = find_drawings(readings, n_experts, Matched(object_of, every, image, bounds, classes.label, has_quorum))
+    drawings = find_drawings(readings, n_experts, Matched(object_of, members, image, bounds, classes.label, has_quorum))
     # A merger or a piece is a vote that an object is there, but does not say where it ends.
-    kept, whole = drawings.n_votes >= needed, voters
+    kept = drawings.n_votes >= needed
+    whole = voters
     if np.count_nonzero(is_partial := drawings.is_merger | drawings.is_piece):
         whole = voters.preferring(~is_partial)
         bounds = merge_boxes(shapes.bounds, weights, whole)

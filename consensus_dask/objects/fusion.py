@@ -65,9 +65,7 @@ class ObjectFusion:
 
     @cached_property
     def objects(self) -> pd.DataFrame:
-        """A row for each object that any expert drew, the most often drawn first, with who drew it and who
-        missed it.
-        """
+        """A row for each object that any expert drew, the most often drawn first, with who drew and who missed it."""
         index = pd.RangeIndex.from_range(range(len(self.fused.kept)), "object")
         return self.fused.table(self._experts, np.arange(len(self._experts)), index)
 
@@ -145,7 +143,8 @@ class ObjectFusion:
 
     def __repr__(self) -> str:
         """Return a summary line, any caveats, and the experts' table."""
-        n_kept, experts = int(self.fused.kept.sum()), count(len(self._experts), "expert")
+        n_kept = int(self.fused.kept.sum())
+        experts = count(len(self._experts), "expert")
         dispute = "unchecked" if math.isnan(self.dispute) else f"dispute {self.dispute:.3f}"
         how = f"{count(n_kept, 'object')} {'as corrected' if self.corrected else 'kept'}"
         lines = [f"Fusion of {experts}: {how}, {len(self.fused.kept) - n_kept:,} voted out, {dispute}"]

@@ -12,15 +12,15 @@ from consensus_dask.objects.geometry.polygons import are_simple, filled, parts_o
 from consensus_dask.objects.geometry.shapes import NO_CLASS, Shapes
 
 DECIMALS = 2  # of a pixel, to which annotation tools round too
-SUPPORT = ("votes", "agreement")  # the names under which an object carries them, and which a reader passes over
+SUPPORT = ("votes", "agreement")  # the fields that a fused object is written with, and that are ignored on reading
 Entry = dict[str, Any]
 """An image, annotation or class as a file has it, with whatever fields its tool has added."""
 
 
 class Item(NamedTuple):
-    """The object in one `row` of `shapes`, with its class's `name` and rounded bounds. `support` is as in SUPPORT.
+    """The object in one `row` of `shapes`, with its class's `name` and rounded bounds.
 
-    It `is_simple` if it is one ring that stays valid when it is rounded.
+    `support` holds its votes and agreement, or is empty. It `is_simple` if it is one ring, valid even when rounded.
     """
 
     shapes: Shapes
@@ -51,7 +51,8 @@ class Item(NamedTuple):
 
     def upright_box(self) -> tuple[list[float], float]:
         """Return the bounds of a rotated box before it is turned round its centre, and the angle."""
-        (_, sides, degrees), centre = self.rotation(), self.rings()[0].mean(axis=0)
+        _, sides, degrees = self.rotation()
+        centre = self.rings()[0].mean(axis=0)
         return rounded(np.concatenate([centre - sides / 2, centre + sides / 2])).tolist(), round(degrees, DECIMALS)
 
 

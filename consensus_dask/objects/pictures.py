@@ -41,10 +41,10 @@ class Window:
             self.plane = int(objects.shapes.plane[chosen][0])
         self.end, self.scale = self.corner + extent, PICTURE_SIDE / extent.max()
         self.picture_size: Size = tuple((extent * self.scale).round().clip(1).astype(int).tolist())
-        parts = [f"x {self.corner[0]:,}–{self.end[0]:,}, y {self.corner[1]:,}–{self.end[1]:,}"] * (
-            tuple(extent) != size
-        )
-        self.caption = ", ".join([f"plane {self.plane}"] * bool(objects.shapes.plane.any()) + parts)
+        parts = [f"plane {self.plane}"] if objects.shapes.plane.any() else []
+        if tuple(extent) != size:
+            parts.append(f"x {self.corner[0]:,}–{self.end[0]:,}, y {self.corner[1]:,}–{self.end[1]:,}")
+        self.caption = ", ".join(parts)
 
     def visible(self, shapes: Shapes) -> Iterator[tuple[int, list[Floats]]]:
         """Yield each shape that shows, the largest first, with its closed rings in the picture's pixels."""
@@ -80,7 +80,8 @@ def draw_objects(objects: FusedObjects, readings: Sequence[Shapes], size: Size |
     shapes, agreement = objects.shapes, objects.tally().agreement
     window = Window(objects, agreement, size or size_that_holds(shapes))
     backdrop, colormap = window.backdrop(photo), colormaps[CONFIDENCE_COLORMAP]
-    consensus, confidence = backdrop.copy(), Image.new("RGB", window.picture_size, colormap(1.0, bytes=True)[:3])
+    consensus = backdrop.copy()
+    confidence = Image.new("RGB", window.picture_size, colormap(1.0, bytes=True)[:3])
     colours = label_colours(np.array([text_hash(class_key(name)) % 997 for name in (*shapes.classes, "")]))
     on_consensus = ImageDraw.Draw(consensus)
     on_confidence = ImageDraw.Draw(confidence)
@@ -96,7 +97,8 @@ def draw_objects(objects: FusedObjects, readings: Sequence[Shapes], size: Size |
     named = [(row, rings) for row, rings in shown if objects.kept[row] and shapes.label[row] != NO_CLASS]
     for row, rings in named if len(named) <= MAX_NAMED else ():
         corner = (rings[0].min(axis=0).clip(0) + 2).tolist()
-        text, colour = " ".join(str(shapes.classes[shapes.label[row]]).split())[:24], tuple(colours[shapes.label[row]])
+        text = " ".join(str(shapes.classes[shapes.label[row]]).split())[:24]
+        colour = tuple(colours[shapes.label[row]])
         on_consensus.text(
             corner, text, colour, ImageFont.load_default(FONT_SIZE), stroke_width=1, stroke_fill=BACKDROP_RGB
         )

@@ -103,8 +103,9 @@ class FusedObjects(NamedTuple):
         return np.arange(len(self.image)) - self.image.searchsorted(self.image)
 
     def table(self, experts: Sequence[Hashable], expert_of_reading: Ints, index: pd.Index[Any]) -> pd.DataFrame:
-        """Return the table `.objects`. It is put together from blocks, since pandas takes longer to sort a few columns
-        by type than an image takes to fuse.
+        """Return the table `.objects`.
+
+        It is made from blocks, since pandas takes longer to sort a few columns by type than an image takes to fuse.
         """
         shapes, tally = self.shapes, self.tally(expert_of_reading)
         numbers = np.empty((7, shapes.count))
@@ -128,14 +129,15 @@ class FusedObjects(NamedTuple):
         # Objects far outnumber the distinct patterns of votes, so each pattern's tuples are made once.
         pattern, examples = label_rows(tally.pattern)
         names, classes = [experts[each] for each in expert_of_reading.tolist()], self.shapes.classes
-        drawing, given, tuples = self.drawing.astype(np.uint8).tobytes(), self.given, list[tuple[Hashable, ...]]()
+        drawing = self.drawing.astype(np.uint8).tobytes()
+        tuples: list[tuple[Hashable, ...]] = []
         for first, stop, reading, label, is_disputed in tally.slots[examples].tolist():
             who, made = names[reading : reading + stop - first], drawing[first:stop]
             if made.count(DRAWN) == len(made):  # as on most objects
                 tuples += tuple(who), (), (), ()
             else:
                 tuples += [tuple(compress(who, made.translate(chosen))) for chosen in DRAWINGS_BY_COLUMN]
-            others = dict.fromkeys(given[first:stop].tolist()) if is_disputed else ()
+            others = dict.fromkeys(self.given[first:stop].tolist()) if is_disputed else ()
             tuples.append(tuple(classes[each] for each in others if each not in (label, NO_CLASS)) if others else ())
         return _as_objects(tuples).reshape(-1, 5)[pattern]
 
@@ -164,8 +166,9 @@ class Tally(NamedTuple):
 
 @kernel
 def _tally(image: Ints, kept: Bools, label: Ints, drawing: Ints, given: Ints, n_experts: Ints, expert: Ints) -> Tally:
-    """Go through the slots once, while `reading` follows the first reading of the image `at`."""
-    n_objects, slot, at, reading, n_kept = len(image), 0, 0, 0, 0
+    """Count the votes in one pass over the slots. `at` is the current image, and `reading` its first reading."""
+    n_objects = len(image)
+    slot, at, reading, n_kept = 0, 0, 0, 0
     votes = np.zeros(n_objects, np.int64)
     number = np.zeros(n_objects, np.int64)
     pattern = np.zeros((n_objects, 1), np.int64)
@@ -174,7 +177,8 @@ def _tally(image: Ints, kept: Bools, label: Ints, drawing: Ints, given: Ints, n_
         while at < image[row]:
             at, reading, n_kept = at + 1, reading + n_experts[at], 0
         n_kept += kept[row]
-        number[row], n_agreeing = n_kept * kept[row], 0
+        number[row] = n_kept * kept[row]
+        n_agreeing = 0
         for column in range(n_experts[at]):
             agrees = are_alike(given[slot], label[row])
             votes[row] += drawing[slot] >= DRAWN

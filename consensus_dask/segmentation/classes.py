@@ -50,7 +50,8 @@ def fuse_classes(masks: Masks, options: Options) -> Fusion:
     # A method may split an atom, so the rest works on parts: the cells that have both atom and class in common.
     parts = contingency(atom_of_cell, result.cell_labels - NO_VOTE, cells.area)
     atom, label, part_of_cell = parts.first, parts.second + NO_VOTE, parts.pair
-    given, is_seen = votes.labels[atom][:, experts.columns], label != NO_VOTE
+    given = votes.labels[atom][:, experts.columns]
+    is_seen = label != NO_VOTE
     confidence = safe_divide((given == label[:, None]).sum(axis=1) * is_seen, (given != NO_VOTE).sum(axis=1), 0.0)
     patterns = find_vote_patterns(label[:, None].astype(given.dtype) if masks.has_correction else given)
     by_part = _output_values(votes, masks, options)[label], confidence.astype(np.float32), patterns.pattern
@@ -97,7 +98,8 @@ def _match_pieces(cells: Cells, votes: ClassVotes, atom_of_cell: Ints, cell_labe
 
 def _score_experts(votes: ClassVotes, with_others: Floats, with_consensus: Floats) -> dict[str, Score]:
     """Return the first columns of the experts' table, from their confusion counts (n_experts, true, given)."""
-    is_marked, is_compared = votes.is_foreground, with_others.sum(axis=(1, 2)) > 0
+    is_marked = votes.is_foreground
+    is_compared = with_others.sum(axis=(1, 2)) > 0
     true_foreground, true_background = with_others[:, is_marked], with_others[:, ~is_marked]
     shared = np.diagonal(with_others, axis1=1, axis2=2)[:, is_marked].sum(axis=1)
 

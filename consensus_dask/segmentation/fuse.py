@@ -23,9 +23,9 @@ def fuse_masks(masks: Masks, options: Options, parallel_map: ParallelMap) -> Fus
 
 def find_voters(masks: Masks, options: Options) -> list[int]:
     """Return the positions of the experts whose masks are no outliers. The options must give the kind."""
-    cells, n_experts = masks.find_regions(connected=options.kind == "segments").cells, len(masks.experts)
+    cells = masks.find_regions(connected=options.kind == "segments").cells
     if options.kind == "segments":
-        atoms, _ = segment_atoms(cells, n_experts, maybe_binary_sets(masks, cells), options)
+        atoms, _ = segment_atoms(cells, len(masks.experts), maybe_binary_sets(masks, cells), options)
         pairs = count_segment_pairs(atoms).pixels
     else:
         atoms, _ = class_atoms(cells, options)

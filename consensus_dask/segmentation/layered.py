@@ -77,7 +77,8 @@ def _pool_scores(tables: Sequence[pd.DataFrame], by_layer: Sequence[Counts]) -> 
         total: Floats = np.sum([np.array(getattr(counts, field), float) for counts in by_layer], axis=0)
         return total
 
-    table, weights = sum(tables[1:], tables[0]), dict[str, list[float]]()
+    table = sum(tables[1:], tables[0])
+    weights: dict[str, list[float]] = {}
     table[table.columns.difference(list(COUNTED_SCORES))] /= len(tables)
     for name in by_layer[0].weights:
         weight, values = np.array([each.weights[name] for each in by_layer]), np.array([each[name] for each in tables])
@@ -86,7 +87,8 @@ def _pool_scores(tables: Sequence[pd.DataFrame], by_layer: Sequence[Counts]) -> 
         table[name] = np.where(np.isnan(values).all(axis=0) | np.isnan(pooled), table[name], pooled)
 
     shared, total = np.zeros((2, len(table), len(table)))
-    have_met, above = np.zeros(shared.shape, bool), np.triu_indices(len(table), 1)
+    have_met = np.zeros(shared.shape, bool)
+    above = np.triu_indices(len(table), 1)
     shared[above] = summed("shared")
     total[above] = np.nan_to_num(summed("total"))
     have_met[above] = ~np.isnan(summed("total"))

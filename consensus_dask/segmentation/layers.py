@@ -47,9 +47,10 @@ def add_class(layers: list[Array], is_inside: Array, value: int) -> int:
 
 
 def arrange_layers(masks: Sequence[Sequence[Array]], ignore: int | None) -> list[list[Array]]:
-    """Divide the classes of some masks, each given as its own layers, alike for all. Return [layer][mask].
+    """Rearrange the masks' own layers so that each class lies in the same layer in all masks. Return [layer][mask].
 
-    The largest classes come first, each in the first layer where it overlaps none. What a mask ignores is so in all.
+    The largest classes come first, each in the first layer where it overlaps none. A pixel that a mask ignores in one
+    layer is ignored in all of that mask's layers.
     """
     joint = JointRows([layer for mask in masks for layer in mask])
     by_mask = np.split(joint.rows, np.cumsum([len(mask) for mask in masks])[:-1], axis=1)

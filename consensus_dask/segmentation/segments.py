@@ -45,7 +45,8 @@ def fuse_segments(masks: Masks, options: Options, parallel_map: ParallelMap) -> 
 
     # A method may split an atom, so the rest works on parts: the cells that have both atom and segment in common.
     table = contingency(atom_of_cell, result.cell_labels, cells.area)
-    parts, part_of_cell = atoms._replace(groups=atoms.groups.take(table.first, axis=0), sizes=table.weight), table.pair
+    parts = atoms._replace(groups=atoms.groups.take(table.first, axis=0), sizes=table.weight)
+    part_of_cell = table.pair
     position_sums = np.column_stack([group_sums(part_of_cell, sums) for sums in cells.position_sums.T])
     if masks.has_correction:
         segment, values = _corrected_segments(parts, int(experts.is_correction.argmax()), options)
@@ -98,7 +99,8 @@ def segment_atoms(cells: Cells, n_masks: int, maybe_binary: Sequence[range], opt
     binary within its set, each connected piece of its foreground becomes an object of its own.
     """
     values = cells.values[:, :n_masks]
-    sizes, are_distinct = group_sums(cells.row, cells.area), n_masks == cells.values.shape[1]
+    sizes = group_sums(cells.row, cells.area)
+    are_distinct = n_masks == cells.values.shape[1]
     atoms, atom_of_row = find_atoms(values, sizes, options.background, options.ignore, are_distinct)
     atom_of_cell = atom_of_row[cells.row]
     binary = {column: value for experts in maybe_binary for column, value in binary_columns(atoms, experts).items()}
@@ -145,7 +147,8 @@ def _fused_segments(
 def _meet_quorum(parts: Atoms, position_sums: Floats, segment: Ints, quorum: Quorum) -> Ints:
     """Return each part's segment once the objects are just those that a quorum of the experts drew.
 
-    One that the method voted out gets the free pixels that have at least half as many drawers as its best pixel has.
+    An object with a quorum that the method voted out is put back on pixels that no other object holds: those that at
+    least half as many experts drew as drew its best such pixel.
     """
     kept, first_part = number_kept_objects(segment, segment > 0)
     matches = match_objects(parts, position_sums, kept, segment[first_part], by_class=False)

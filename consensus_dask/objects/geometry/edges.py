@@ -14,7 +14,7 @@ EDGES_PER_BLOCK = 16  # consecutive edges lie close together, so the bounds of s
 
 @kernel
 def edges_of(outlines: Outlines, rows: Ints) -> tuple[Floats, Ints]:
-    """Return the edges of some shapes, one shape after the other, and where each shape's start."""
+    """Return the edges of some shapes, one shape after the other, and the index of each shape's first edge."""
     start = np.zeros(len(rows) + 1, np.int64)
     for at in range(len(rows)):
         rings = outlines.rings[rows[at]]

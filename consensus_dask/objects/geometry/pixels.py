@@ -66,7 +66,7 @@ def _odd_ones(positions: Ints) -> Ints:
 
 @kernel
 def trace_runs(runs: Ints) -> tuple[Ints, Ints]:
-    """Return the corners of the rings round some pixels, and where each ring's start.
+    """Return the corners of the rings round some pixels, and the index of each ring's first corner.
 
     `runs` has rows of a column, a first row and one past a last row, sorted, and no two in a column touch. Run r has a
     top edge 2r, which leads right, and a bottom edge 2r + 1, which leads left. Down each line between two columns,

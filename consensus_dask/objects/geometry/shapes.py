@@ -87,9 +87,7 @@ class Shapes(NamedTuple):
         return Shapes(*columns, self.bounds.take(rows, axis=0), self.rings.take(rows, axis=0), *self[6:])
 
     def compacted(self) -> Shapes:
-        """Return the same shapes without the classes, attributes and (if they are many) vertices that none of
-        them uses.
-        """
+        """Return the same shapes without unused classes and attributes, and without unused vertices if many are."""
         used_labels, label = np.unique(np.append(self.label, NO_CLASS), return_inverse=True)
         used_attributes, attribute = np.unique(self.attribute, return_inverse=True)
         shapes = self._replace(

@@ -53,7 +53,7 @@ class Drawings(NamedTuple):
 class Matched(NamedTuple):
     """The objects as the matching leaves them.
 
-    `object_of` has each shape's. Each object has its `members`, its image, rough `bounds` and its class, and it
+    `object_of` has each shape's object. Each object has its `members`, its image, rough `bounds` and its class, and it
     `has_quorum` if enough drawings were matched to keep it.
     """
 
@@ -77,7 +77,7 @@ class Nested(NamedTuple):
 
 
 def find_drawings(readings: Readings, n_experts: Ints, matched: Matched) -> Drawings:
-    """Return what each expert made of each object. `n_experts` is each image's."""
+    """Return what each expert made of each object. `n_experts` has the number of experts for each image."""
     shapes, members = readings.shapes, matched.members
     column = _columns(readings.image, readings.is_correction)[readings.reading]
     drawings = _as_matched(starts(n_experts[matched.image]), matched.object_of, column, shapes.label)
@@ -121,8 +121,9 @@ def _as_matched(start: Ints, object_of: Ints, column: Ints, label: Ints) -> Draw
 def _mark_parts(
     drawings: Drawings, matched: Matched, outlines: Outlines, label: Ints, column: Ints, first: Ints, second: Ints
 ) -> None:
-    """Mark the mergers and splits, from the pairs of touching bounds, in which the objects are numbered after
-    the shapes.
+    """Mark the mergers and splits.
+
+    `first` and `second` are the pairs of a shape and an object whose bounds touch, with objects numbered after shapes.
     """
     areas = areas_of(outlines)
     nested = Nested(np.empty_like(first), np.empty_like(first), np.empty((len(first), 2)))
@@ -234,7 +235,8 @@ def _mark_splits(
     for is_marking in (False, True):  # the first pass measures
         for pair in range(len(nested.shape)):
             row, number = nested.shape[pair], nested.object[pair]
-            slot, is_stray = drawings.start[number] + column[row], not matched.has_quorum[matched.object_of[row]]
+            slot = drawings.start[number] + column[row]
+            is_stray = not matched.has_quorum[matched.object_of[row]]
             member = drawings.member[slot]
             if not (matched.has_quorum[number] and is_stray and nested.shares[pair, 0] >= MIN_SHARE_INSIDE):
                 continue

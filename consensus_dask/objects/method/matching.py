@@ -41,12 +41,14 @@ def match_shapes(readings: Readings, overlaps: Overlaps, time_limit: float | Non
 
     `time_limit` is in seconds, and without it the solver has a fixed amount of work.
     """
-    label, gap = readings.shapes.label, np.zeros(readings.n_images)
+    label = readings.shapes.label
+    gap = np.zeros(readings.n_images)
     ends, weights, group, is_open = _attracting_groups(overlaps, label)
     if np.count_nonzero(is_open):
-        graph, image, n_groups = make_graph(len(label), ends, weights), readings.image[readings.reading], len(label)
+        graph = make_graph(len(label), ends, weights)
+        image = readings.image[readings.reading]
         solved, joint_gap = _solve(graph, readings, is_open, time_limit)
-        group[is_open] = n_groups + solved[is_open]
+        group[is_open] = len(label) + solved[is_open]  # above the number of any other group
         if joint_gap:  # an image must not go without its proof because others took the effort
             open_images = np.unique(image[is_open])
             gap[open_images] = joint_gap
@@ -85,11 +87,10 @@ def _threshold(label: int, other: int) -> float:
 
 
 def _solve(graph: Graph, readings: Readings, is_open: Bools, time_limit: float | None) -> tuple[Ints, float]:
-    """Return the best partition of the open shapes, in which the rest stay alone, and its gap as a share of the
-    bound.
-    """
+    """Return the best partition of the open shapes, with every other shape alone, and the relative optimality gap."""
     n_shapes, label, reading = graph.n, readings.shapes.label, readings.reading
-    ends, budget = _near_pairs(graph, is_open), Budget.from_time_limit(time_limit)
+    ends = _near_pairs(graph, is_open)
+    budget = Budget.from_time_limit(time_limit)
     # No shape gains this much from all other experts' shapes together, so it never joins one of its own expert's.
     veto = 2.0 * np.bincount(readings.image).max()
     while True:
@@ -143,9 +144,9 @@ def _near_pairs(graph: Graph, is_open: Bools) -> Ints:
 
 @kernel
 def _weights(graph: Graph, ends: Ints, label: Ints, reading: Ints, veto: float) -> Floats:
-    """Return the weight of each pair of shapes, which are sorted by their first.
+    """Return the weight of each pair of shapes in `ends`, which is sorted by its first column.
 
-    Those that overlap are in the graph.
+    A pair that overlaps has its weight in `graph`. Any other has an IoU of 0, or gets `-veto` if one expert drew both.
     """
     weights, edge_to = np.empty(len(ends)), np.full(graph.n, -1)
     for pair in range(len(ends)):

@@ -33,9 +33,7 @@ class Members(NamedTuple):
 
 
 class ClassVote(NamedTuple):
-    """For each object, the class with the most votes and the next, or NO_CLASS; and by how many votes the first
-    leads.
-    """
+    """Each object's two classes with the most votes, or NO_CLASS, and by how many votes the first leads."""
 
     label: Ints
     runner_up: Ints
@@ -88,7 +86,8 @@ def vote_on_attributes(shapes: Shapes, members: Members) -> tuple[Ints, list[str
     object's index into the list of sets of attributes, and that list.
     """
     given = shapes.attribute[members.shape]
-    attribute, texts = given[members.start[:-1]], {text: at for at, text in enumerate(shapes.attributes)}
+    attribute = given[members.start[:-1]]
+    texts = {text: at for at, text in enumerate(shapes.attributes)}
     if len(texts) > 1 and len(given):
         vote = cache(lambda sets: _commonest_values([json.loads(shapes.attributes[each]) for each in sets]))
         lowest, highest = (extreme.reduceat(given, members.start[:-1]) for extreme in (np.minimum, np.maximum))

@@ -20,8 +20,8 @@ OBJECTS_AT_ONCE = 2**13  # whose traced outlines are held before they are simpli
 def merge_shapes(shapes: Shapes, members: Members, bounds: Floats, weights: Floats, summed_iou: Floats) -> Shapes:
     """Return a shape for each object, whose merged `bounds` are known.
 
-    `summed_iou` is each drawing's with the others, which tells the most typical. The classes and attributes that are
-    returned are still those of some drawing.
+    `summed_iou` has each drawing's summed IoU with the object's other drawings, and the highest is the most typical.
+    The classes and attributes that are returned are still those of some drawing.
     """
     if not len(shapes.vertices):  # only boxes and points, which are never matched with each other
         first = members.shape[members.start[:-1]]
@@ -42,7 +42,9 @@ def merge_shapes(shapes: Shapes, members: Members, bounds: Floats, weights: Floa
     hashes = shapes._replace(label=shapes.label * 0 - 1, attribute=shapes.attribute * 0).hashes(decimals=6)
     n_same = np.bincount(object_of[has_say], hashes[members.shape] == hashes[typical][object_of[has_say]])
     is_settled = (form <= Form.BOX) | (2 * n_same > np.diff(members.start))
-    areas, row_of_object, tables = areas_of(shapes.outlines), np.arange(len(form)), [merged.compacted()]
+    areas = areas_of(shapes.outlines)
+    tables = [merged.compacted()]
+    row_of_object = np.arange(len(form))  # in all the `tables`, once they are concatenated
     for some in batched(np.flatnonzero(~is_settled).tolist(), OBJECTS_AT_ONCE, strict=False):
         row_of_object[list(some)] = sum(table.count for table in tables) + np.arange(len(some))
         drawings = [members.of_object(number) for number in some]
@@ -55,9 +57,11 @@ def _merge_rings(
 ) -> Shapes:
     """Return the merged shapes of some objects with rings.
 
-    One that is unlike even its most typical drawing becomes that.
+    Where a merged shape has an IoU under MATCH_IOU with the object's `typical` drawing, that drawing replaces it.
     """
-    outlines, rings, traced = shapes.outlines, list[list[Floats]](), list[tuple[int, int, float]]()
+    outlines = shapes.outlines
+    rings: list[list[Floats]] = []  # of each object
+    traced: list[tuple[int, int, float]] = []  # the object, the ring and the grid's step, for each ring to simplify
     is_coarse = np.zeros(len(form), bool)
     for rows, own_form in zip(drawings, form.tolist(), strict=True):
         if own_form == Form.ROTATED_BOX:

@@ -30,7 +30,8 @@ def merge_outlines(outlines: Outlines, areas: Floats, rows: Ints, is_mask: bool)
     With `is_mask`, the outline follows the edges of the grid's cells, which are whole pixels.
     """
     edges, start = edges_of(outlines, rows)
-    left, top, right, bottom, area, length = np.inf, np.inf, -np.inf, -np.inf, 0.0, 0.0
+    left, top, right, bottom = np.inf, np.inf, -np.inf, -np.inf
+    area, length = 0.0, 0.0
     for row in rows:
         area += areas[row]
     for edge in range(len(edges)):
@@ -48,7 +49,8 @@ def merge_outlines(outlines: Outlines, areas: Floats, rows: Ints, is_mask: bool)
     for edge in range(len(edges)):
         for side in range(4):
             edges[edge, side] = edges[edge, side] / step - origin[side % 2]
-    blocks, scratch = block_bounds(edges), np.empty(len(rows))
+    blocks = block_bounds(edges)
+    scratch = np.empty(len(rows))  # room for one distance to each drawing
     n_columns, n_rows = math.ceil(right / step) - origin[0] + 1, math.ceil(bottom / step) - origin[1] + 1
     corners, ring_start = trace_runs(_runs_inside(edges, blocks, start, n_columns, n_rows, scratch))
     vertices = corners.astype(np.float64)
@@ -62,9 +64,7 @@ def merge_outlines(outlines: Outlines, areas: Floats, rows: Ints, is_mask: bool)
 
 @kernel
 def _depth(edges: Floats, blocks: Floats, start: Ints, x: float, y: float, scratch: Floats) -> float:
-    """Return the median of a point's signed distances to the drawings, of which drawing d has `start[d]:start[d
-    + 1]`.
-    """
+    """Return the median of a point's signed distances to the drawings. Drawing d has `edges[start[d]:start[d + 1]]`."""
     for drawing in range(len(scratch)):
         scratch[drawing] = signed_distance(edges, blocks, start[drawing], start[drawing + 1], x, y)
     return median_in_place(scratch)

@@ -31,7 +31,8 @@ class SetComparison:
     """The matches between each two readings of an image, whether those are people's or consensuses."""
 
     def __init__(self, readings: Readings, radius: float | None) -> None:
-        label, reading, overlaps = readings.shapes.label, readings.reading, find_overlaps(readings, radius)
+        label, reading = readings.shapes.label, readings.reading
+        overlaps = find_overlaps(readings, radius)
         self._names = [*map(str, readings.shapes.classes), NO_CLASS_NAME]
         is_match = match_readings(readings, overlaps)
         first, second, iou = overlaps.first[is_match], overlaps.second[is_match], overlaps.iou[is_match]
@@ -39,9 +40,8 @@ class SetComparison:
         keys = np.column_stack(
             [*np.sort([reading[first], reading[second]], axis=0), np.maximum(label[first], label[second])]
         )
-        self._matches = defaultdict[MaskPair, dict[int, list[float]]](
-            dict
-        )  # by class: the summed IoU, and their number
+        # For each two readings and each class: the summed IoU of their matches, and the number of those.
+        self._matches = defaultdict[MaskPair, dict[int, list[float]]](dict)
         for (low, high, own), sums in zip(*(each.tolist() for each in summed_by(keys, iou[:, None])), strict=True):
             self._matches[low, high][own] = sums
         self._counts = defaultdict[int, dict[int, float]](dict)
@@ -77,12 +77,13 @@ class SetComparison:
 def evaluate_readings(readings: Readings, experts: Sequence[str | None], options: Options) -> Iterator[ImageEvaluation]:
     """Yield the measures of each image.
 
-    `experts` has each reading's, or None for a reference's, which come after theirs.
+    `experts` has each reading's expert, or None for a reference. An image's references come after its experts.
     """
     n_images, n_readings = readings.n_images, len(experts)
     is_reference = np.array([expert is None for expert in experts], bool)
     is_expert = ~is_reference & ~readings.is_correction
     first_reading = starts(np.bincount(readings.image, minlength=n_images))
+    # The experts who share a turn are left out of the same consensus.
     turn = (np.arange(n_readings) - first_reading[readings.image]) % MAX_CONSENSUSES
     fused = fuse_readings(readings.only(~is_reference), options).objects
     of_others = [
@@ -123,10 +124,9 @@ def _fuse_some(readings: Readings, is_voter: Bools, options: Options) -> FusedOb
 
 
 def _ratings(objects: FusedObjects) -> Iterator[Ratings]:
-    """Yield each image's ratings: an item is an object that anyone drew, and a rating its class or that it is not
-    there.
-    """
-    names, slot_object = ["", NO_CLASS_NAME, *map(str, objects.shapes.classes)], objects.slots()[0]
+    """Yield each image's ratings. Each expert rates each object that anyone drew: with a class, or as absent."""
+    names = ["", NO_CLASS_NAME, *map(str, objects.shapes.classes)]  # the first stands for absent
+    slot_object = objects.slots()[0]
     given = np.where(objects.given == NO_CLASS, objects.shapes.label[slot_object], objects.given)
     table = contingency(slot_object, np.where(objects.drawing == NOT_DRAWN, 0, given + 2), np.ones(len(given)))
     image = objects.image[table.first]

@@ -66,7 +66,8 @@ def score_readings(fused: Fused) -> Scores:
     """Score every reading but the corrections, against which the others of their images are measured."""
     objects, readings, drawings = fused.objects, fused.readings, fused.drawings
     slot_object, slot_reading, _ = objects.slots()
-    n_readings, image = int(objects.n_experts.sum()), readings.image[~readings.is_correction]
+    n_readings = int(objects.n_experts.sum())
+    image = readings.image[~readings.is_correction]
     is_corrected = np.bincount(readings.image[readings.is_correction], minlength=readings.n_images) > 0
     # A correction's shapes get the number after the last reading, and are cut off from every sum.
     reading = np.where(readings.is_correction, n_readings, np.cumsum(~readings.is_correction) - 1)[readings.reading]
@@ -76,7 +77,8 @@ def score_readings(fused: Fused) -> Scores:
 
     pairs = _count_pairs(fused, reading, image)
     f1 = safe_divide(pairs[:, 2], pairs[:, 3], 1.0)
-    n_met, ends = objects.n_experts[image] - 1, pairs[:, :2].ravel()
+    n_met = objects.n_experts[image] - 1
+    ends = pairs[:, :2].ravel()
     mean_f1 = safe_divide(by_reading(f1.repeat(2), ends), n_met, np.nan)
     summed_f1, n_pairs = (group_sums(image[pairs[:, 0]], each, readings.n_images) for each in (f1, np.ones(len(f1))))
 
@@ -87,9 +89,11 @@ def score_readings(fused: Fused) -> Scores:
     )
     is_compared = (n_met > 0) | is_corrected[image]
 
-    shapes, size = readings.shapes, areas_of(objects.shapes.outlines)[slot_object]
+    shapes = readings.shapes
+    size = areas_of(objects.shapes.outlines)[slot_object]
+    log_size = np.log(size + (size == 0))
     is_kept = objects.kept[slot_object]
-    is_missed, log_size = is_kept & (drawings.drawing == NOT_DRAWN), np.log(size + (size == 0))
+    is_missed = is_kept & (drawings.drawing == NOT_DRAWN)
     own_form, own_size = (np.append(each, 0)[drawings.member] for each in (shapes.form, areas_of(shapes.outlines)))
     is_comparable = (own_form > Form.BOX) == (objects.shapes.form[slot_object] > Form.BOX)
     is_sized = is_kept & (drawings.drawing == DRAWN) & (drawings.member != NO_SHAPE) & is_comparable
@@ -120,7 +124,7 @@ def score_readings(fused: Fused) -> Scores:
 
 
 def _count_pairs(fused: Fused, reading: Ints, image: Ints) -> Ints:
-    """Return `Scores.pairs`. `reading` is each shape's, and `image` each reading's."""
+    """Return `Scores.pairs`. `reading` has each shape's reading, and `image` each reading's image."""
     own = np.arange(len(image))
     second, first_pair = ranges(own + 1, starts(fused.objects.n_experts)[image + 1])
     first = own.repeat(np.diff(first_pair))
@@ -137,7 +141,8 @@ def _confusions(fused: Fused, is_corrected: Bools, slot_object: Ints, slot_readi
     """Return `Scores.confusions`, from each expert's drawing of each object beside the vote of the others."""
     objects, overlaps, object_of, vote = fused.objects, fused.overlaps, fused.object_of, fused.classes
     member, image = fused.drawings.member, objects.image[slot_object]
-    has_drawn, by_curator = member != NO_SHAPE, is_corrected[image]
+    has_drawn = member != NO_SHAPE
+    by_curator = is_corrected[image]
     is_voter = fused.readings.is_correction[fused.readings.reading] | ~is_corrected[objects.image[object_of]]
     n_drew = group_sums(object_of, is_voter, len(objects.kept))[slot_object] - (has_drawn & ~by_curator)
     n_looked = np.where(by_curator, 1, objects.n_experts[image] - 1)
@@ -155,7 +160,8 @@ def _confusions(fused: Fused, is_corrected: Bools, slot_object: Ints, slot_readi
     is_found = is_there & is_placed
     given = np.where(is_found & (given == NO_CLASS), true, given)
     true = np.where(is_found & (true == NO_CLASS), given, true)
-    nothing, is_compared = np.full(len(true), NOTHING), n_looked > 0
+    nothing = np.full(len(true), NOTHING)
+    is_compared = n_looked > 0
     rows = np.concatenate(
         [
             np.column_stack([slot_reading, true, np.where(is_found, given, NOTHING)])[is_there],

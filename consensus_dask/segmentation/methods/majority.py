@@ -81,7 +81,8 @@ def _drop_votes_on_missed_objects(cells: Cells, labels: Array, votes: ClassVotes
     An object is a connected piece of what could be kept, if most of those who drew it agree on some pixel.
     """
     n_seen, n_marked = votes.count_marks(labels)
-    could_be_kept = (n_marked > 0) & (n_marked >= n_seen / 2 / 2)  # by half of the half who drew it
+    # Half of the voters may have drawn the object, and half of those would be enough to keep a cell.
+    could_be_kept = (n_marked > 0) & (n_marked >= n_seen / 2 / 2)
     inside, piece = _pieces_of(cells, could_be_kept)
     given = labels[inside]
     drawn = np.stack([group_sums(piece, cells.area[inside] * marks) for marks in votes.is_marked(given).T], axis=1)

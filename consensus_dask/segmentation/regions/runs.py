@@ -102,8 +102,9 @@ def find_runs(masks: Sequence[Array], sources: Sequence[str]) -> Runs:
     is_narrow = all(
         np.can_cast(each.dtype, np.int32) or max(-float(each.min()), each.max()) < 2**31 for each in columns
     )
-    dtype, own = np.int32 if is_narrow else np.int64, np.result_type(*columns)
-    by_mask = np.stack(columns, dtype=own if own.kind != "f" else dtype, casting="unsafe")
+    dtype = np.int32 if is_narrow else np.int64
+    common = np.result_type(*columns)
+    by_mask = np.stack(columns, dtype=common if common.kind != "f" else dtype, casting="unsafe")
     return Runs(shape, start, transposed(by_mask, dtype))  # interleaving is quicker before widening
 
 

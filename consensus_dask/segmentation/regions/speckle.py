@@ -89,7 +89,9 @@ def _count_support(
             cell = small_cells[index]
             group = groups[atom_of_cell[cell], expert]
             if region[cell] < first_region:
-                region[cell], queue[0], total, n_done, n_found = first_region + index, cell, area[cell], 0, 1
+                region[cell] = first_region + index
+                queue[0], n_done, n_found = cell, 0, 1
+                total = area[cell]
                 while n_done < n_found and total <= limit:
                     for slot in range(graph.start[queue[n_done]], graph.start[queue[n_done] + 1]):
                         other = graph.neighbour[slot]
@@ -101,7 +103,9 @@ def _count_support(
                             if region[other] >= first_region:
                                 total = np.inf
                             else:
-                                region[other], queue[n_found], total = region[cell], other, total + area[other]
+                                region[other] = region[cell]
+                                total += area[other]
+                                queue[n_found] = other
                                 n_found += 1
                     n_done += 1
                 region_area[index] = total

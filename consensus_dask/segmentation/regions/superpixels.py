@@ -89,7 +89,8 @@ def superpixels_from_masks(cells: Cells, graph: Graph, groups: Array, atom_of_ce
     """
     n_cells = len(cells.area)
     perimeter = group_sums(cells.ends[:, 0], cells.faces, n_cells) + group_sums(cells.ends[:, 1], cells.faces, n_cells)
-    seed_of_cell, level = np.full(n_cells, -1), np.full(n_cells, LEVELS_PER_EXPERT * groups.shape[1], np.int32)
+    seed_of_cell = np.full(n_cells, -1)
+    level = np.full(n_cells, LEVELS_PER_EXPERT * groups.shape[1], np.int32)
     thick = np.flatnonzero(cells.area >= MIN_SEED_THICKNESS * perimeter)
     _grow_seeds(graph, groups, atom_of_cell, thick, len(thick), seed_of_cell, level)
     left = np.flatnonzero(seed_of_cell < 0)
@@ -109,9 +110,10 @@ def _grow_seeds(
     """
     n_levels = LEVELS_PER_EXPERT * groups.shape[1]
     first, last = np.empty(n_levels, np.int64), np.empty(n_levels, np.int64)
-    n_most = len(seeds) + len(graph.neighbour)
-    entry_cell, next_entry = np.empty(n_most, np.int64), np.empty(n_most, np.int64)
-    first[:], n_entries, n_waiting, lowest, n_begun = -1, 0, 0, 0, 0
+    max_entries = len(seeds) + len(graph.neighbour)
+    entry_cell, next_entry = np.empty(max_entries, np.int64), np.empty(max_entries, np.int64)
+    first[:] = -1
+    n_entries, n_waiting, lowest, n_begun = 0, 0, 0, 0
     while n_waiting or n_begun < len(seeds):
         if not n_waiting:
             n_entries, lowest = 0, 0
@@ -124,10 +126,13 @@ def _grow_seeds(
             continue
         while first[lowest] < 0:
             lowest += 1
-        cell, first[lowest], n_waiting = entry_cell[first[lowest]], next_entry[first[lowest]], n_waiting - 1
+        cell = entry_cell[first[lowest]]
+        first[lowest] = next_entry[first[lowest]]
+        n_waiting -= 1
         if level[cell] == SETTLED:
             continue
-        level[cell], seed = SETTLED, seed_of_cell[cell]
+        level[cell] = SETTLED
+        seed = seed_of_cell[cell]
         seed_atom = np.uint64(atom_of_cell[seed])
         for slot in range(graph.start[cell], graph.start[cell + 1]):
             neighbour = np.uint64(graph.neighbour[slot])

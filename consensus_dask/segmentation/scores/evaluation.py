@@ -116,7 +116,7 @@ class Measures(NamedTuple):
     def by_row(
         cls, measure_pair: Callable[[MaskPair], Measures | None], rows: Mapping[str | int, Sequence[MaskPair]]
     ) -> dict[str | int, Measures]:
-        """Return the same for any function that measures a pair."""
+        """Return each row's mean of `measure_pair` over its pairs, and a row for all experts together."""
         measure = cache(measure_pair)
         of_experts = [pair for row, pairs in rows.items() if row not in (REFERENCE, CONSENSUS) for pair in pairs]
         found = {
@@ -159,9 +159,9 @@ class ComparisonRows(NamedTuple):
 def comparison_rows(
     experts: Mapping[int, str | int], targets: Mapping[int, int], references: Sequence[int], consensus: int
 ) -> ComparisonRows:
-    """Return what to compare.
+    """Return the pairs of masks to compare for each row of the tables.
 
-    Masks are known by their positions, and `targets` has what each expert is scored against.
+    Masks are given by their positions. `targets` maps each expert's mask to the one that it is scored against.
     """
     with_others: dict[str | int, list[MaskPair]] = {experts[at]: [(at, target)] for at, target in targets.items()}
     if not references:

@@ -70,10 +70,13 @@ class EvaluationBuilder:
     """
 
     def __init__(self, kind: str, pooled: bool) -> None:
-        self._kind, self._pooled, self._names = kind, pooled, list[str]()
-        self._means, self._has_score = _Rows(["compared"], mean_score_names(kind)), set[str]()
+        self._kind, self._pooled = kind, pooled
+        self._names: list[str] = []  # of the images
+        self._means = _Rows(["compared"], mean_score_names(kind))
+        self._has_score: set[str] = set()  # the names of the scores that some image has
         self._with_others, self._with_reference = _MeasureRows(), _MeasureRows()
-        self._ratings, self._units = Ratings(), set[str]()
+        self._ratings = Ratings()
+        self._units: set[str] = set()
 
     def add(self, name: str, image: ImageEvaluation) -> None:
         """Take in one image's measures."""
@@ -90,7 +93,8 @@ class EvaluationBuilder:
     def evaluation(self, failures: dict[str, str], method: str, stored_images: int, finished: bool) -> Evaluation:
         """Pool the images, in order of name, so that the result does not depend on which was finished first."""
         names, rank = np.unique(np.array(self._names, object), return_inverse=True)
-        scores, ratings, units = self._means.frame(rank), self._ratings, set(self._units)
+        units = set(self._units)
+        scores = self._means.frame(rank)
         scores = scores.assign(image=names[scores["image"]]).set_index(["image", "compared"])
         scores = scores[[name for name in scores if name in self._has_score or not self._names]]
         experts, classes, lead = self._tables(self._with_others, rank)
@@ -106,8 +110,8 @@ class EvaluationBuilder:
             reference_experts=reference_experts,
             reference_classes=reference_classes,
             reference_lead=lead,
-            fleiss_kappa=ratings.fleiss_kappa,
-            krippendorff_alpha=ratings.krippendorff_alpha,
+            fleiss_kappa=self._ratings.fleiss_kappa,
+            krippendorff_alpha=self._ratings.krippendorff_alpha,
             unit=units.pop() if len(units) == 1 else None,
             failures=failures,
             kind=self._kind,
@@ -153,7 +157,8 @@ class EvaluationBuilder:
 
 def _experts_table(overall: pd.DataFrame, dice: PooledRatio, by_class: pd.DataFrame | None) -> pd.DataFrame:
     """Return a row for each expert's number, from a row for each of their images."""
-    sums, (low, high) = overall.groupby("expert").sum(), dice.interval()
+    sums = overall.groupby("expert").sum()
+    low, high = dice.interval()
     table = pd.DataFrame({"dice": dice.value, "dice_low": low, "dice_high": high})
     table["iou"] = [PixelCounts(*row).iou for row in sums[PIXEL_SUMS].to_numpy()]
     for name, score in OBJECT_SCORES.items():

@@ -37,9 +37,7 @@ class Ratings:
     def from_counts(
         cls, classes: Sequence[Any], label: Ints, n_alike: Floats, n_raters: Ints, sizes: Floats
     ) -> Ratings:
-        """Sum rows that each say: `n_alike` of the `n_raters` gave so many items (`sizes`) the class
-        `classes[label]`.
-        """
+        """Sum rows in each of which `n_alike` of `n_raters` gave the class `classes[label]` to `sizes` items."""
         is_rated = n_raters > 1
         n_raters, n_alike = n_raters[is_rated], n_alike[is_rated]
         ratings = n_alike * sizes[is_rated]
@@ -69,11 +67,8 @@ class Ratings:
 
     def _columns(self) -> Floats:
         """Return the four sums as rows, with a column for each class."""
-        return (
-            np.array([math.fsum(self._sums[value][at::4]) for value in sorted(self._sums) for at in range(4)])
-            .reshape(-1, 4)
-            .T
-        )
+        sums = [math.fsum(self._sums[value][at::4]) for value in sorted(self._sums) for at in range(4)]
+        return np.array(sums).reshape(-1, 4).T
 
 
 def _beyond_chance(given: Floats, confirmed: Floats, n_drawn_from: float) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from consensus_dask.core.components import components
-from consensus_dask.core.grouping import group_argmax, group_sums, renumber, safe_divide
+from consensus_dask.core.grouping import group_argmax, group_first_index, group_sums, renumber, safe_divide
 from consensus_dask.core.types import Array, Bools, Floats, Ints
 from consensus_dask.model.atoms import NO_VOTE, Atoms, sum_over_votes
 from consensus_dask.model.classes import ClassVotes
@@ -135,7 +135,7 @@ class Matches(NamedTuple):
 
 
 def class_objects(cells: Cells, votes: ClassVotes, atom_of_cell: Ints) -> Atoms:
-    """Return a table with a row a cell, whose groups are the connected pieces of each expert's classes."""
+    """Return a table with a row for each cell, whose groups are the connected pieces of each expert's classes."""
     labels = votes.labels[atom_of_cell]
     groups, piece_classes = np.empty(labels.shape, np.int32, order="F"), []
     n_groups = 0
@@ -185,9 +185,8 @@ def match_objects(drawn: Atoms, position_sums: Floats, kept: Ints, kept_label: I
     pixels, position = _measure(kept[kept >= 0], np.flatnonzero(kept >= 0), drawn.sizes, position_sums, n_kept)
     drawings = np.where(2 * seen >= pixels.repeat(n_experts), Drawing.NOT_DRAWN, Drawing.UNSEEN)
     drawings[is_drawn] = Drawing.DRAWN
-    drawings[sum_by_object_and_expert(is_inside & (shared >= MIN_SHARE_COVERED * seen[object_and_expert])) > 1] = (
-        Drawing.SPLIT
-    )
+    is_piece = is_inside & (shared >= MIN_SHARE_COVERED * seen[object_and_expert])
+    drawings[sum_by_object_and_expert(is_piece) > 1] = Drawing.SPLIT
     drawings[object_and_expert[holds_most & is_merger[group]]] = Drawing.MERGED
     in_consensus = Objects(
         kept_label, np.ones(n_kept, bool), pixels.astype(np.int64), position, drawings.reshape(n_kept, n_experts)
@@ -255,4 +254,4 @@ def number_kept_objects(labels: Ints, is_object: Bools) -> tuple[Ints, Ints]:
     numbers, distinct = renumber(labels[rows])
     kept = np.full(len(labels), NO_OBJECT)
     kept[rows] = numbers
-    return kept, rows[group_argmax(numbers, np.zeros(len(rows)), len(distinct))]
+    return kept, rows[group_first_index(numbers, len(distinct))]

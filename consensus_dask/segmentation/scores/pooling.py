@@ -76,7 +76,8 @@ class PooledRatio(NamedTuple):
     def middle_expert(self, n_candidates: int) -> int:
         """Return a typical one of the first `n_candidates` experts, of whom some must have a row.
 
-        Of those whose ratios make the middle third of the rows, it is the one with the most, who is known best.
+        The rows are ranked by their expert's ratio. Of the experts in the middle third, the one with most rows is
+        taken, whose ratio is the best known.
         """
         experts = self.expert[self.expert < n_candidates]
         ranked = experts[np.lexsort((experts, self.value[experts]))]
@@ -130,7 +131,8 @@ def find_standings(reliability: Floats, weights: Floats, expert: Ints, image: In
     )
     if not len(leads.expert):
         return [LEVEL] * n_experts
-    middle, n_comparisons = leads.middle_expert(n_experts), 2 * max(len(np.unique(leads.expert)) - 1, 1)
+    middle = leads.middle_expert(n_experts)
+    n_comparisons = 2 * max(len(np.unique(leads.expert)) - 1, 1)  # each other expert, by lead and by rank
     lead, lead_margin = leads.differences_from(middle, ERROR_RATE / n_comparisons)
     rank_lead, rank_margin = ranks.differences_from(middle, ERROR_RATE / n_comparisons)
     is_clear = (np.abs(lead) > lead_margin) | ((np.abs(rank_lead) > rank_margin) & (rank_lead * lead > 0))

@@ -30,7 +30,7 @@ class Surface:
     def __init__(self, mask: Array, value: int, ignore: int | None, spacing: Sequence[float]) -> None:
         self._mask, self._ignore = mask, ignore
         inside = mask == value
-        box = _bounding_box(inside, margin=1)
+        box = _padded_bounding_box(inside)
         inside = inside[box]
         may_be_inside = np.pad(inside if ignore is None else inside | (mask[box] == ignore), 1)
         is_buried = inside.copy()
@@ -56,8 +56,8 @@ def surface_distances(first: Surface, second: Surface) -> SurfaceDistances:
     return SurfaceDistances(float(np.percentile(distances, 95)), float(distances.mean()))
 
 
-def _bounding_box(inside: Bools, margin: int) -> tuple[slice, ...]:
-    """Return the slices that hold all true pixels, of which there must be some, and a margin round them."""
+def _padded_bounding_box(inside: Bools) -> tuple[slice, ...]:
+    """Return the slices that hold all true pixels, of which there must be some, and one more pixel all round."""
     axes = range(inside.ndim)
     occupied = (np.flatnonzero(inside.any(axis=tuple(other for other in axes if other != axis))) for axis in axes)
-    return tuple(slice(max(indices[0] - margin, 0), indices[-1] + margin + 1) for indices in occupied)
+    return tuple(slice(max(indices[0] - 1, 0), indices[-1] + 2) for indices in occupied)

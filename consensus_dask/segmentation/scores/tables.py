@@ -10,6 +10,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from consensus_dask.core.grouping import safe_divide
 from consensus_dask.segmentation.scores.experts import Counts
 
 Key = tuple[Hashable, ...]
@@ -54,7 +55,7 @@ class CountSums:
         """Return a row for each two experts who met: their `agreement`, and the `images` and `pixels` behind it."""
         index = pd.MultiIndex.from_tuples(self._pairs, names=[*self._levels, "expert", "other"])
         shared, total, images = np.array(list(self._pairs.values())).reshape(-1, 3).T
-        agreement = np.divide(shared, total, out=np.ones(len(total)), where=total > 0)
+        agreement = safe_divide(shared, total, 1.0)
         return pd.DataFrame({"agreement": agreement, "images": images.astype(int), "pixels": total / 2}, index)
 
     def class_scores(self, background: int | None) -> pd.DataFrame:
