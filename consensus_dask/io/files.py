@@ -53,7 +53,7 @@ def reading(url: str) -> Iterator[None]:
         except Exception as error:
             if is_storage_trouble(error):
                 raise Stopped(f"{url} can't be read: {_cause(error)}") from error
-            raise InputError(f"it can't be read: {error or type(error).__name__}") from error
+            raise InputError(f"it can't be read: {str(error) or type(error).__name__}") from error
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 from msgspec.json import decode
 from pycocotools import mask as rle
 
+from consensus_dask.core.types import Array
 from consensus_dask.errors import InputError
 from consensus_dask.objects.builder import SKELETONS, ShapeBuilder
 from consensus_dask.objects.geometry.pixels import (
@@ -81,7 +82,7 @@ def _enter_annotation(shapes: ShapeBuilder, entry: Annotation, reading: int, nam
     keypoints = [] if entry.keypoints is None else list(entry.keypoints)
     outline = decode(entry.segmentation or b"null") if isinstance(entry.segmentation, Raw) else entry.segmentation
     if isinstance(outline, np.ndarray):
-        outline = rle.encode(np.asfortranarray(outline > 0)) if outline.dtype in (bool, np.uint8) else outline.tolist()
+        outline = rle.encode(np.asfortranarray(outline > 0)) if _is_mask(outline) else outline.tolist()
     if len(keypoints) > 3:
         shapes.leave_out(reading, SKELETONS)
     if isinstance(outline, dict):
@@ -92,7 +93,7 @@ def _enter_annotation(shapes: ShapeBuilder, entry: Annotation, reading: int, nam
     elif outline and any(not isinstance(part, list) or part for part in outline):
         is_one_ring = not np.iterable(outline[0]) or all(len(part) == 2 for part in outline)  # flat, or as [x, y]
         shapes.rings(tag, [outline] if is_one_ring else outline, Fill.UNION)
-    elif len(keypoints) == 3:
+    elif len(keypoints) == 3 and keypoints[2]:  # a visibility of 0 means that it was not placed
         shapes.point(tag, *map(float, keypoints[:2]))
     elif len(box := () if entry.bbox is None else entry.bbox) != 4:
         if not keypoints:
@@ -103,6 +104,13 @@ def _enter_annotation(shapes: ShapeBuilder, entry: Annotation, reading: int, nam
             shapes.turned_box(tag, (x, y, x + width, y + height), float(given.get("rotation") or 0))
         else:
             shapes.point(tag, x, y)
+
+
+def _is_mask(array: Array) -> bool:
+    """Tell a mask from an array of coordinates. A mask has one value beside 0, and more than the columns x and y."""
+    if array.dtype in (bool, np.uint8):
+        return True
+    return array.ndim == 2 and array.shape[1] > 2 and len(np.unique(array[array != 0])) <= 1
 
 
 def as_annotation(item: Item, size: Size) -> Entry:

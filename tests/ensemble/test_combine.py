@@ -271,3 +271,9 @@ def test_series_are_aligned_and_an_index_outranks_a_count():
     assert cd.combine({"a": first, "b": first[::-1]}).items["label"].equals(first.astype("i4"))
     frame = pd.DataFrame({"a": first, "genes": np.arange(30) * 7})
     assert cd.combine(frame).ids.equals(first.index) and cd.pivots(frame, first[::-1]).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("index", [[1, 2, 3, 4], [0, 1, 0, 1], [0, 1, 2, 3]])
+def test_the_items_line_up_with_the_frame(index):
+    frame = pd.DataFrame({"a": [0, 0, 1, 1], "b": [5, 5, 7, 7]}, index)
+    assert frame.assign(label=cd.combine(frame).items["label"])["label"].tolist() == [0, 0, 1, 1]

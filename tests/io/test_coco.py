@@ -110,3 +110,11 @@ def test_files_of_two_tools_are_matched_and_a_lone_object_stays_whole(tmp_path):
     invoke("export", tmp_path / "out.zarr", tmp_path / "fused")
     written = COCO(tmp_path / "fused/masks.json")
     assert [(written.cats[a["category_id"]]["name"], a["iscrowd"]) for a in written.anns.values()] == [("cat", 1)]
+
+
+def test_images_without_sizes_keep_the_dates_in_their_names(tmp_path):
+    images = [{"id": day, "file_name": f"2024010{day}-a.jpg"} for day in (1, 2)]
+    boxes = [{"id": day, "image_id": day, "category_id": 1, "bbox": [1, 1, 9, 9]} for day in (1, 2)]
+    content = {"images": images, "annotations": boxes, "categories": [{"id": 1, "name": "cat"}]}
+    (tmp_path / "ann.json").write_text(json.dumps(content))
+    assert list(cd.fuse_corpus(tmp_path / "{expert}.json", tmp_path / "out.zarr")) == ["20240101-a", "20240102-a"]

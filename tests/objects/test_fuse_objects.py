@@ -294,3 +294,16 @@ def test_numpys_values_and_the_class_0_are_taken_as_they_are():
     assert kept(cd.fuse_objects(drawn), "class", "size", "attributes", "other_classes") == [
         [0, 450, {"old": True}, (1,)]
     ]
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float32])
+def test_a_mask_of_any_type_is_a_mask(dtype):
+    mask = np.zeros((20, 21), dtype)
+    mask[5:15, 4:12] = 1
+    objects = cd.fuse_objects([[{"segmentation": mask}]] * 3).objects
+    assert objects[["x", "y", "width", "height"]].to_numpy().tolist() == [[4, 5, 8, 10]]
+
+
+def test_a_keypoint_that_was_not_placed_leaves_the_box():
+    objects = cd.fuse_objects([[{"bbox": [10, 10, 40, 30], "keypoints": [0, 0, 0]}]] * 3).objects
+    assert objects[["form", "width"]].to_numpy().tolist() == [["box", 40]]

@@ -154,7 +154,10 @@ def check_last_rows(ids: pd.Index[Any], values: pd.DataFrame) -> None:
 def split_off_ids(frame: Frame, id_columns: list[int]) -> tuple[Frame, pd.Index[Any] | None]:
     """Return a pandas or Dask frame without the columns at the positions `id_columns`, and the items' ids."""
     rest = frame.iloc[:, np.delete(np.arange(len(frame.columns)), id_columns)] if id_columns else frame
-    return rest, choose_ids(frame, id_columns)[1]
+    ids = choose_ids(frame, id_columns)[1]
+    if ids is None and isinstance(frame, pd.DataFrame) and not frame.index.equals(pd.RangeIndex(len(frame))):
+        ids = frame.index  # even if it only counts rows, results must line up with the frame that they are assigned to
+    return rest, ids
 
 
 def choose_ids(
@@ -180,7 +183,7 @@ def choose_ids(
     if named and chosen is None and not np.isnan(numbers).any():
         return named[0], as_index(named[0])
     numbers = ids.to_numpy() if len(numbers) == MAX_ROWS_INSPECTED and ids.dtype == np.int64 else numbers
-    if not best and (numbers[:1] <= 1).all() and ((np.diff(numbers) == 1) | (numbers[1:] == 0)).all():
+    if not best and (numbers[:1] == 0).all() and ((np.diff(numbers) == 1) | (numbers[1:] == 0)).all():
         return None, None  # each Dask partition may count from 0 again
     return best[0] if best else None, ids
 

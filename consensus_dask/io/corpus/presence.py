@@ -42,7 +42,7 @@ class PresenceCheck:
 
 def _owned_files(image: Image) -> Iterator[tuple[str, str]]:
     """Pair each of an image's files with its owner as a message names it: "the expert X" or "the superpixels"."""
-    experts = [mask.expert for mask in image.masks] + [file.expert for file in image.class_files]
+    experts = [mask.expert for mask in image.masks if mask.url] + [file.expert for file in image.class_files]
     owners = [f"the expert {expert}" if expert else "the experts" for expert in experts]
     return zip([*owners, "the superpixels"], image._replace(correction=None).urls, strict=False)
 

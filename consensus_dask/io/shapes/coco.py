@@ -81,7 +81,8 @@ def _enter_images(
         raise InputError("some of its annotations name a rater, and some don't")
     sole_rater = [] if len(raters) > 1 else [*raters] or [None]  # a file's only rater saw all of its images
 
-    is_label_studio = "Label Studio" in str(content.get("info")) or all(not each.get("width") for each in entries)
+    has_null_sizes = all("width" in each and each["width"] is None for each in entries)  # as its empty tasks have
+    is_label_studio = "Label Studio" in str(content.get("info")) or has_null_sizes
     reading_of = {}
     for entry, name in zip(entries, original_names(list(map(_path_of, entries)), is_label_studio), strict=True):
         listed = [] if None in raters else list(map(str, entry.get("rater_list", [])))
