@@ -111,7 +111,7 @@ def fuse_corpus(
 
     References
     ----------
-    The methods' papers are listed under `fuse`.
+    docs/reference/papers.md names the methods' papers.
 
     Examples
     --------
@@ -123,7 +123,8 @@ def fuse_corpus(
     [[1, 1, 0]]
     """
     options = Options(kind, method, prior, background, ignore, time_limit, quorum, radius=radius, palette=palette)
-    inputs, store = Inputs.of(source, superpixels, images, exclude, corrections, blank, rename), Store.at(out)
+    inputs = Inputs.of(source, superpixels, images, exclude, corrections, blank, rename)
+    store = Store.at(out)
     request = FuseRequest(inputs, store, options, slots, overwrite, verify)
     overview = fuse(request, WorkerOptions.of(workers, scheduler, cluster), checked_progress(progress))
     warn_of_failures(dict(sorted(overview.tables.failures.items())), "image", "failed")

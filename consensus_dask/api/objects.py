@@ -103,7 +103,8 @@ def fuse_objects(
         warnings.warn(f"{count(len(experts), 'expert')} can't meet a quorum of {quorum}", stacklevel=2)
 
     readings = Readings(built.shapes, built.reading, np.zeros(len(experts), np.int64), np.zeros(len(experts), bool), 1)
-    fused, size = fuse_readings(readings, options), min(sizes, default=None)
+    fused = fuse_readings(readings, options)
+    size = min(sizes, default=None)  # there is at most one
     return ObjectFusion(fused.objects, experts, partial(score_readings, fused), size, float(fused.gap[0]))
 
 

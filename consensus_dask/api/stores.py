@@ -146,15 +146,17 @@ def export(
     formats = ExportFormats(format, EXPORTED_TABLES[tables], soft)
     worker_options = WorkerOptions.of(workers, scheduler, cluster)
     progress = checked_progress(progress)
-    at, results, dest = _store_of(store), open_results(_store_of(store).url), absolute(dest)
+    source = _store_of(store)
+    results = open_results(source.url)
+    dest = absolute(dest)
     with ExitStack() as stack:
         if k is not None:
             from consensus_dask.workflows.clusterings.stored import cut_for_export
 
             if isinstance(results, Results):
                 raise InputError("k is the number of clusters of a clustering, and this store holds a corpus")
-            results = stack.enter_context(cut_for_export(at, results, estimator_for, k, dest, worker_options))
-        summary = export_store(at, results, dest, formats, overwrite, worker_options, progress)
+            results = stack.enter_context(cut_for_export(source, results, estimator_for, k, dest, worker_options))
+        summary = export_store(source, results, dest, formats, overwrite, worker_options, progress)
     warn_of_failures(summary.failures, "file", "could not be written")
     return summary
 
@@ -208,7 +210,8 @@ def report(
     """
     from consensus_dask.workflows.report import report_on_store  # only a report needs Jinja and matplotlib
 
-    top, worker_options = checked_count("top", top, 0, MAX_DRAWN_IMAGES), WorkerOptions.of(workers, scheduler, cluster)
+    top = checked_count("top", top, 0, MAX_DRAWN_IMAGES)
+    worker_options = WorkerOptions.of(workers, scheduler, cluster)
     damaged = report_on_store(
         _store_of(store), absolute(page), _absolute_if_given(images), top, overwrite, worker_options
     )

@@ -181,13 +181,13 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
 @column_options
 @click.option(
     "--features-in",
-    "lying",
+    "chosen_features_in",
     type=click.Choice(["columns", "rows"]),
     help="Give rows where each column is an item. [default: as for cluster; for AnnData, columns]",
 )
 @click.option("--overwrite", is_flag=True, help="Replace DEST, or the columns that were added to it before.")
 @where_it_runs
-def predict(out: str, features: str, dest: str, lying: str | None, **given: Any) -> None:
+def predict(out: str, features: str, dest: str, chosen_features_in: str | None, **given: Any) -> None:
     """Label new rows by what `cluster` stored, and flag those that are unlike any that it clustered.
 
     FEATURES is read as the store's input was, and its columns are matched by name. DEST is a .csv or .parquet file; or
@@ -198,7 +198,10 @@ def predict(out: str, features: str, dest: str, lying: str | None, **given: Any)
     from consensus_dask.workflows.predict import predict_file
 
     source = _table_source(features, given, has_features=True)
-    counts = predict_file(store_at(out), source, lying, absolute(dest), given["overwrite"], given["worker_options"])
+    store = store_at(out)
+    counts = predict_file(
+        store, source, chosen_features_in, absolute(dest), given["overwrite"], given["worker_options"]
+    )
     display.predicted(*counts, dest)
 
 

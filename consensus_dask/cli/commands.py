@@ -39,9 +39,8 @@ class Commands(click.Group):
 
 def _resume_hint(context: click.Context) -> str:
     """Return a sentence to append to an error, saying that the command can resume. For others it is empty."""
-    kept = {"fuse": "images and tiles", "combine": "parts of a file", "cluster": "parts of a file"}.get(
-        str(context.invoked_subcommand)
-    )
+    kept_by_command = {"fuse": "images and tiles", "combine": "parts of a file", "cluster": "parts of a file"}
+    kept = kept_by_command.get(str(context.invoked_subcommand))
     return f" Any finished {kept} are kept, and the same command resumes." if kept else ""
 
 

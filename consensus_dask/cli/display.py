@@ -94,7 +94,7 @@ def summary(found: Overview, out: str, seconds: float) -> None:
     if len(tables.images):
         _experts(tables, out)
         _what_to_look_at(tables, "Work" if found.kind == "objects" else "Masks")
-        _solving(tables.images)
+        _solver_status(tables.images)
     failed(dict(sorted(tables.failures.items())))
 
 
@@ -127,8 +127,8 @@ def _what_to_look_at(tables: Tables, what: str) -> None:
             say(f"{words}, {count(len(names), 'image')}: {listed(names, LISTED)}.")
 
 
-def _solving(images: pd.DataFrame) -> None:
-    """Print the images that were not solved to the end."""
+def _solver_status(images: pd.DataFrame) -> None:
+    """Print the images that were not proven optimal, and those on which EM did not converge."""
     if len(gaps := images["gap"][images["gap"] > 0].sort_values(ascending=False, kind="stable")):
         unproven = listed([f"{name} (gap {100 * gap:.2g}%)" for name, gap in gaps.items()], LISTED)
         say(f"Not proven optimal, {count(len(gaps), 'image')}: {unproven}. --time-limit allows a longer search.")
@@ -264,11 +264,8 @@ def clustering(clustered: Clustered, out: str, seconds: float) -> None:
         and len(leading := consensus.by_k["score"].nlargest(3)) > 1
     ):
         say("\nThe best scores for k: " + ", ".join(f"{k} ({score:.3f})" for k, score in leading.items()) + ".")
-    say(
-        "\n".join(
-            ["", f"Mean confidence: {consensus.summed_confidence() / consensus.n_items:.3f}.", *consensus.remarks()]
-        )
-    )
+    mean_confidence = consensus.summed_confidence() / consensus.n_items
+    say("\n".join(["", f"Mean confidence: {mean_confidence:.3f}.", *consensus.remarks()]))
 
 
 def predicted(n_rows: int, n_unfamiliar: int, dest: str) -> None:

@@ -115,7 +115,8 @@ def fuse(
     from consensus_dask.workflows.fusing.preview import preview
     from consensus_dask.workflows.fusing.request import FuseRequest
 
-    started, inputs = time.monotonic(), Inputs.of(source, superpixels, images, exclude, corrections, blank, rename)
+    started = time.monotonic()
+    inputs = Inputs.of(source, superpixels, images, exclude, corrections, blank, rename)
     request = FuseRequest(inputs, store_at(out), Options(**options), slots, overwrite, verify)
     if dry_run:
         display.preview(found := preview(request))

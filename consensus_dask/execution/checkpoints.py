@@ -18,26 +18,27 @@ if TYPE_CHECKING:
 class Checkpoints:
     """Computes Dask tasks, but for those that an earlier run has noted as done in `folder`.
 
-    The folder must be used for one image's inputs and one recipe. A pass is named by all that came before it and all
-    that was `mentioned`, so a run that takes another course can't reuse its notes. A task calls `check` before it
-    notes.
+    The folder must be used for one image's inputs and one recipe. A pass's notes are filed under a digest of the
+    earlier passes and of all values given to `mention`, so a run that takes another course can't reuse them. A task
+    calls `check` before it writes its note.
     """
 
     def __init__(self, store: Store, folder: str, check: Callable[[], None]) -> None:
-        self.folder, self._store, self._check, self._history = folder, store, check, ""
+        self.folder, self._store, self._check = folder, store, check
+        self._history = ""
 
     def mention(self, *values: object) -> None:
-        """Take in what the next passes depend on besides the inputs."""
+        """Add values that the next passes depend on, besides the inputs, to the digest that names their notes."""
         from dask.tokenize import tokenize
 
         self._history = tokenize(self._history, values)
 
     def compute(self, tasks: Sequence[Delayed]) -> list[Any]:
-        """Return the results of some tasks, which are made of tuples, arrays and numbers, with lists for any tuples."""
+        """Return the results of tasks that give tuples, arrays and numbers. A noted tuple comes back as a list."""
         return [summary for summary, _ in self._run(tasks, are_writing=False)]
 
     def write(self, tasks: Sequence[Delayed]) -> list[Checksums]:
-        """Return the results of some tasks that write files into the folder, and return their checksums."""
+        """Run tasks that write files into the folder, and return the checksums of each task's files."""
         return [written for _, written in self._run(tasks, are_writing=True)]
 
     def _run(self, tasks: Sequence[Delayed], are_writing: bool) -> list[tuple[Any, Checksums]]:

@@ -76,7 +76,8 @@ def cluster(worker_options: WorkerOptions, worthwhile: bool = True) -> Iterator[
             local = stack.enter_context(_start_local_cluster(worker_options.workers))
             client, where = Client(local), "on " + count(len(local.workers), "local worker")
         stack.enter_context(client)
-        stack.callback((ended := threading.Event()).set)
+        ended = threading.Event()
+        stack.callback(ended.set)
         threading.Thread(target=_warn_while_no_workers, args=(client, describe_jobs, ended), daemon=True).start()
         scheduler = str(client.scheduler and client.scheduler.address)
         try:

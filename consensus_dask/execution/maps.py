@@ -90,11 +90,12 @@ def _submitted[Result](
     sent: list[Any] = [client.submit(partial(_identity, function), pure=False) for _ in range(copies)]
     sent = sent or [function]
     name = getattr(function, "func", function).__name__.strip("_")
+    future_type = sys.modules["distributed"].Future
     # Left alone, Dask would often move an input to a worker with a slightly shorter queue.
-    futures = [each for each in inputs if isinstance(each, sys.modules["distributed"].Future)]
+    futures = [each for each in inputs if isinstance(each, future_type)]
     holders = client.who_has(futures) if futures else {}
     for rank, (first, *rest) in enumerate(zip(inputs, *more, strict=True)):
-        is_future = isinstance(first, sys.modules["distributed"].Future)
+        is_future = isinstance(first, future_type)
         where = (
             {"workers": holders[first.key], "allow_other_workers": True} if is_future and holders.get(first.key) else {}
         )
@@ -114,7 +115,7 @@ def _call[Result](last_arguments: list[Any], function: Callable[..., Result], *f
 
 
 def in_threads[Result](function: Callable[..., Result], inputs: Sequence[Any], *more: Sequence[Any]) -> list[Result]:
-    """Map a function in a thread for each core. A task keeps to its own, since its worker has shared the cores out."""
+    """Map a function in a thread for each core; but serially inside a Dask task, since other tasks use those cores."""
     if len(inputs) < 2 or in_task():
         return list(map(function, inputs, *more, strict=True))
     from dask.system import CPU_COUNT

@@ -29,8 +29,7 @@ if TYPE_CHECKING:
 
 # Of a table on a disk, each worker spools up to so many parts, each an open file. Every pass reads the rest anew.
 MAX_SPOOLED_PARTS = 128
-# An array whose chunks are longer than so many parts is held in memory, since each part would have to decode them
-# whole.
+# An array whose chunks span more parts than this is held in memory, since each part would decode a whole chunk.
 MAX_PARTS_IN_CHUNK = 4
 # The side of a chunk of the co-association matrix, which is one task and takes 67 MB.
 MATRIX_CHUNK_ITEMS = 4_096
@@ -59,8 +58,9 @@ def _divide(values: LazyOrArray) -> tuple[Division, Sequence[object]]:
 
         return _hold(*_split_dask_array(da.from_array(values, chunks, name=False)))
     n_workers = len(client.nthreads()) if (client := current_client()) else 1
-    parts, n_held = division.parts(values), n_workers * MAX_SPOOLED_PARTS
-    return division, [*kept_on_workers(SpooledPart.if_room, parts[:n_held]), *parts[n_held:]]
+    parts = division.parts(values)
+    n_spooled = n_workers * MAX_SPOOLED_PARTS
+    return division, [*kept_on_workers(SpooledPart.if_room, parts[:n_spooled]), *parts[n_spooled:]]
 
 
 def _block_bounds(division: Division) -> list[int]:

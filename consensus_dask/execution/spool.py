@@ -20,7 +20,7 @@ class SpooledPart:
         self.start, self._part, self._lock = part.start, part, threading.Lock()
         self._file = tempfile.TemporaryFile(dir=_local_folder())  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._blocks: list[tuple[int, int, EncodedBlock]] = []  # where each lies, its rows, and all but its codes
+        self._blocks: list[tuple[int, int, EncodedBlock]] = []  # file offset, row count, block without its codes
         self._n_bytes = 0
         for block in map(encode_block, part.blocks()):
             self._blocks.append((self._n_bytes, len(block.codes), block._replace(codes=block.codes[:0].copy())))
@@ -45,7 +45,8 @@ class SpooledPart:
             yield block._replace(codes=codes)
 
     def __sizeof__(self) -> int:
-        # By this, Dask runs tasks where their parts are, and drops parts before a folder in memory could exhaust that.
+        # Reporting the file's size makes Dask run tasks where their parts are, and drop parts before a temporary
+        # folder that lives in RAM could use up the memory.
         return self._n_bytes
 
     def __reduce__(self) -> tuple[Any, ...]:

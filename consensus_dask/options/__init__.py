@@ -112,7 +112,7 @@ class Options:
         quorum = None if self.quorum is None else checked_quorum(self.quorum)
         if quorum is not None and background is None:
             raise InputError("what falls short of a quorum becomes background, so give a background with it")
-        checked = replace(
+        return replace(
             self,
             kind=kind,
             method=method,
@@ -120,8 +120,9 @@ class Options:
             background=background,
             ignore=ignore,
             radius=checked_radius(self.radius),
+            time_limit=checked_time_limit(self.time_limit),
+            quorum=quorum,
         )
-        return replace(checked, time_limit=checked_time_limit(self.time_limit), quorum=quorum)
 
     def of_kind(self, kind: str) -> Options:
         """Return the checked options for a kind that has now been decided."""
@@ -145,7 +146,8 @@ class CombineOptions:
     def checked(self) -> CombineOptions:
         """Return the same choices with all that they imply filled in, or raise if they contradict each other."""
         method, prior = _method_and_prior(self.method, self.prior, COMBINE_METHODS)
-        kind, rename = self.kind or ("classes" if self.rename else None), checked_renames(self.rename)
+        kind = self.kind or ("classes" if self.rename else None)
+        rename = checked_renames(self.rename)
         if kind is not None:
             check_choice("kind", kind, TABLE_KINDS)
         if kind == "classes" and (method or self.k is not None):
@@ -160,7 +162,8 @@ class CombineOptions:
         if self.members_in is not None:
             check_choice("members_in", self.members_in, ("rows", "columns"))
         k = None if self.k is None else checked_count("k", self.k)
-        seed, seconds = checked_count("random_state", self.random_state, 0), checked_time_limit(self.time_limit)
+        seed = checked_count("random_state", self.random_state, 0)
+        seconds = checked_time_limit(self.time_limit)
         return replace(
             self, k=k, method=method, prior=prior, time_limit=seconds, random_state=seed, kind=kind, rename=rename
         )
@@ -174,7 +177,8 @@ def _method_and_prior(
         check_choice("method", method, table)
     if prior is None:
         return method, None
-    prior, with_prior = checked_prior(prior), [name for name, row in table.items() if row.has_prior]
+    prior = checked_prior(prior)
+    with_prior = [name for name, row in table.items() if row.has_prior]
     if method not in (None, *with_prior):
         raise InputError(f"only the method {' and '.join(map(repr, with_prior))} has a prior; {method!r} has none")
     return method or with_prior[0], prior

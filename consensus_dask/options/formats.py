@@ -163,5 +163,5 @@ def stem_of(name: str) -> str:
 
 
 def holds_shapes(url: str) -> bool:
-    """Tell whether a file is named as those of any format of shapes are."""
+    """Tell whether a file has the suffix of any format of shapes."""
     return url.lower().endswith(SHAPE_SUFFIXES)

@@ -50,7 +50,8 @@ def choose_view(
     subsample = (slice(None, None, step),) * len(shape)
     sampled_labels, sampled_confidence = np.asarray(labels[subsample]), np.asarray(confidence[subsample])
     is_background, is_unseen = (np.isin(sampled_labels, [] if label is None else [label]) for label in special_labels)
-    dispute, is_special = np.where(is_unseen, 0, 1 - sampled_confidence), is_background | is_unseen
+    is_special = is_background | is_unseen
+    dispute = np.where(is_unseen, 0, 1 - sampled_confidence)
     foreground: Array = ~is_special | (dispute > 0)  # of the consensus or of any expert
 
     plane_axes = list(range(len(shape)))

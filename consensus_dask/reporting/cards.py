@@ -74,11 +74,13 @@ def draw_card(corpus: StoredCorpus, image: Image) -> Card:
 
 
 def draw_object_card(reader: PartReader, places: Mapping[str, tuple[str, int]], image: Image) -> Card:
-    """Return the same for an image of objects. `places` has each image's part, and its number there."""
+    """Return the report's section on an image of objects. `places` has each image's part, and its number there."""
     name, number = places[image.name]
-    part, notes = reader.open(name), list[str]()
+    part = reader.open(name)
     fusion, entry = part.fusion(number), part.record.entries[number]
-    shown, drawn = _least_reliable(fusion.experts, notes), list[Shapes]()
+    drawn: list[Shapes] = []
+    notes: list[str] = []
+    shown = _least_reliable(fusion.experts, notes)
     try:
         gathered = part.read_inputs([number], reader.header.inputs.rename)
         for cause in gathered.failures.values():

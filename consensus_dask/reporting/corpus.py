@@ -45,7 +45,8 @@ def corpus_page(results: Results[Any], cards: list[Card], drawing_errors: dict[s
         n_experts = round(images["experts"].mean(), 1) if len(images) else 0
 
     disputes = images["dispute"][images["experts"] > 1].dropna()
-    is_compared, agreement, overlap = not images["unchecked"].all(), None, None
+    is_compared = not images["unchecked"].all()
+    agreement, overlap = None, None
     if len(disputes):
         agreement = 1 - disputes.mean()
         score = "dice" if results.options["kind"] == "classes" else "object_f1"
@@ -110,9 +111,7 @@ def _experts_section(results: Results[Any], ranked: pd.DataFrame) -> ExpertsSect
 
 
 def _classes(results: Results[Any]) -> pd.DataFrame:
-    """Return a row a class: how many images have it, and the experts' mean scores, weighted by its pixels or
-    objects.
-    """
+    """Return a row a class: how many images have it, and the experts' mean scores, weighted by pixels or objects."""
     scores = results.class_scores.filter(["dice", "iou", "object_f1"])
     weights = results.class_scores[_amount(results)] + 1
     table = scores.mul(weights, axis=0).groupby("class").sum().div(weights.groupby("class").sum(), axis=0)

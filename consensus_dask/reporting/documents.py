@@ -40,9 +40,9 @@ def plan_documents(
             raise InputError(f"the run that made {store.url} has not finished")
         if is_one_table:
             raise InputError(f"give a folder, not {dest}")
-        return ExportList(dest), {} if results.contents.damaged else _corpus_documents(
-            results, table_suffix, ordered_map
-        )
+        if results.contents.damaged:
+            return ExportList(dest), {}
+        return ExportList(dest), _corpus_documents(results, table_suffix, ordered_map)
     if is_one_table:
         folder, _, name = dest.rpartition("/")
         return ExportList(folder, only=name), {name: partial(_labels, results, suffix_of(name))}
@@ -73,7 +73,8 @@ def _corpus_documents(results: Results[Any], suffix: str, ordered_map: OrderedMa
         "failures": lambda: pd.DataFrame({"cause": pd.Series(results.failures, dtype=str)}).rename_axis("image"),
     }
     if results.contents.tables.has_counts:
-        tables["suspects"], tables["pairs"] = lambda: results.suspects, lambda: results.pairs
+        tables["suspects"] = lambda: results.suspects
+        tables["pairs"] = lambda: results.pairs
         tables["objects"] = lambda: map(_with_names_as_text, results.objects_in_pieces(ordered_map))
         if results.options["kind"] != "segments":
             tables["class_scores"] = lambda: results.class_scores

@@ -45,7 +45,7 @@ def check_room(store: Store, items: int) -> None:
 
 @dataclass(frozen=True)
 class StoredIds:
-    """The `ItemIds` in a store."""
+    """The items' ids in a store, which are read only when they are asked for. It implements `ItemIds`."""
 
     values: StoredArray
     name: Hashable
@@ -159,9 +159,10 @@ def load_consensus(store: Store) -> Consensus:
         return stored.array(name).in_memory()
 
     item_arrays = {name: stored.array(name) for name in COLUMNS if name in ("labels", "confidence") or stored.has(name)}
-    clusters, sample = pd.DataFrame({name: read(f"clusters/{name}") for name in CLUSTER_COLUMNS}), None
+    clusters = pd.DataFrame({name: read(f"clusters/{name}") for name in CLUSTER_COLUMNS})
     if isinstance(stored, format1.UncheckedFiles):
         format1.check_sizes(store, read("labels"), clusters["size"].to_numpy())
+    sample = None
     if stored.has("sample/items"):
         items = read("sample/items")
         labels = read("sample/labels") if stored.has("sample/labels") else read("labels")[items]

@@ -17,17 +17,11 @@ from consensus_dask.io import files
 from consensus_dask.io.stamps import Checksums, checksum
 from consensus_dask.io.zarr_arrays import METADATA, StoredArray
 from consensus_dask.store.layout import CLUSTERING_PARTS, RESUMABLE, STAGED, Store, remove_own_files
-from consensus_dask.store.schema import (
-    RESULT_TYPES,
-    ClusteringHeader,
-    Record,
-    encode,
-    parse_if_whole,
-)
+from consensus_dask.store.schema import RESULT_TYPES, ClusteringHeader, Record, encode, parse_if_whole
 
 # What an image's group holds beside the labels, whose levels are numbered.
 IMAGE_ARRAYS = ("confidence", "confusion", "objects", "vote_pattern", "votes")
-FILES_AT_ONCE = 64  # that are held while a whole result is checked
+FILES_AT_ONCE = 64  # bounds the memory of checking all of a result's files
 
 
 @dataclass(frozen=True)
@@ -83,7 +77,7 @@ class CheckedFiles:
 
 
 class Draft(NamedTuple):
-    """A result that is being written to `folder`, and belongs in `group`. Where the group was empty, they are one."""
+    """A result that is being written to `folder`, and belongs in `group`. For an empty group, both are the same."""
 
     group: str
     folder: str
@@ -111,9 +105,10 @@ class Draft(NamedTuple):
         """Replace the group's result with this whole one. It may be repeated after an interruption."""
         if not self.is_staged:
             return
+        keys = list(record.files or {})
+        is_root = isinstance(record, ClusteringHeader)
         if isinstance(record, ClusteringHeader):  # readers with plain Zarr must know that the arrays are in flux
             store.write_header(replace(record, result=None, files=None, finished=False))
-        keys, is_root = list(record.files or {}), isinstance(record, ClusteringHeader)
         # The earlier result's other files go first, since a damaged one may stand where a folder must be.
         for part in store.result_parts() if is_root else filter(_is_array_of_an_image, files.children(self.group)):
             kept = {key.removeprefix(f"{part}/") for key in keys if key.startswith(f"{part}/")}

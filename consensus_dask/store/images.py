@@ -26,14 +26,7 @@ from consensus_dask.segmentation.soft_labels import VotePatterns
 from consensus_dask.store import format1
 from consensus_dask.store.drafts import CheckedFiles, Draft, new_staging_folder
 from consensus_dask.store.layout import Store
-from consensus_dask.store.schema import (
-    RECORD_TYPES,
-    FailedRecord,
-    Record,
-    StoredMask,
-    encode,
-    parse_if_whole,
-)
+from consensus_dask.store.schema import RECORD_TYPES, FailedRecord, Record, StoredMask, encode, parse_if_whole
 
 CONFUSION_AXES = ("expert", "true", "said")
 TABLE_CHUNK_SIDE = 2**14  # rows, so that the table of any ordinary image is one file
@@ -112,10 +105,11 @@ class StoredImage(NamedTuple):
 
     def read_inputs(self, options: Options, references: Image | None = None) -> tuple[Masks, Grid]:
         """Return the masks that the result was made from, those of any `references`, and last the consensus."""
-        image, more = self.unchanged_inputs(), references or Image("", ())
+        image = self.unchanged_inputs()
+        references = references or Image("", ())
         consensus = Mask(None, self.grid()).with_layers(self.layers() or [self.labels()])
-        with_more = image._replace(class_files=image.class_files + more.class_files)
-        return read_masks(with_more, image.masks + more.masks, options, consensus)
+        with_references = image._replace(class_files=image.class_files + references.class_files)
+        return read_masks(with_references, image.masks + references.masks, options, consensus)
 
 
 def read_record(store: Store, name: str) -> Record | FailedRecord | None:
@@ -124,7 +118,7 @@ def read_record(store: Store, name: str) -> Record | FailedRecord | None:
 
 
 def last_result(record: Record | FailedRecord | None) -> Record | None:
-    """Return the record of the arrays that an image's group holds, whether they count at present or not."""
+    """Return the record of an image's last successful result, even if a later run failed on the image."""
     return record.earlier if isinstance(record, FailedRecord) else record
 
 
@@ -147,7 +141,8 @@ def save_fusion(
     """Store an image's result, in place of any earlier one. Return its record.
 
     `stamp` is a digest of the inputs, and `recipe` of the code and the options. `check_can_write` raises unless the
-    result may still be stored. A draft that is `begun`, with its folder and what writes its blocks, outlives a stop.
+    result may still be stored. For an image in tiles, `begun` holds the folder of a resumable draft and the function
+    that writes its blocks. Such a draft is kept if the run stops.
     """
     beside = {"confidence": ome.image_array(fusion.confidence)}
     if fusion.confusion is not None:
@@ -221,6 +216,7 @@ def replace_record(store: Store, record: Record | FailedRecord) -> None:
     The record is written to the staging folder and then moved, so a killed run leaves no partial file among the
     results.
     """
-    files.write(f"{(folder := new_staging_folder(store))}/{METADATA}", encode(record))
+    folder = new_staging_folder(store)
+    files.write(f"{folder}/{METADATA}", encode(record))
     files.move_all(folder, store.image_group(record.name), [METADATA])
     files.remove(folder)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import batched
 from typing import NamedTuple
 
 from consensus_dask.errors import DamagedStore, InputError, Stopped
@@ -29,7 +29,7 @@ from consensus_dask.store.schema import (
 
 STAGED = ".staged"  # the folder of results that wait to replace earlier ones
 DAMAGED = ".damaged"  # the folder of readers' notes on damaged images
-RESUMABLE = "run-"  # how the names of those folders in it begin that a stopped run goes on with
+RESUMABLE = "run-"  # the prefix of the folders under STAGED from which a stopped run resumes
 CLUSTERING_PARTS = (
     *("labels", "confidence", "second_best", "margin", "ids"),
     *("confusion", "model", "sample", "coassociation", "clusters"),  # in the order of removal
@@ -41,9 +41,7 @@ REMEDY = "Run the command that made the store again: it redoes what is damaged, 
 
 
 class Found(NamedTuple):
-    """What a run finds at the path of its store. Where the header `is_damaged`, `header` is its spare copy, if that is
-    left.
-    """
+    """What a run finds at its store's path. If the header `is_damaged`, `header` is its spare copy, or None."""
 
     header: Header | None = None
     has_results: bool = False
@@ -62,7 +60,7 @@ class Store:
         return cls(absolute(path))
 
     def header(self) -> Header:
-        """Return the header, for one who wants to read results."""
+        """Return the header. Raise if it is damaged, or if the path holds no results."""
         try:
             header = self._root()
         except Unreadable as flaw:
@@ -154,8 +152,7 @@ class Store:
 
     def read_records(self, keys: Iterable[str]) -> Iterator[tuple[str, bytes | None]]:
         """Yield the name of each of some images' groups with the group's metadata."""
-        waiting = iter(keys)
-        while some := list(islice(waiting, RECORDS_AT_ONCE)):
+        for some in batched(keys, RECORDS_AT_ONCE, strict=False):
             yield from zip(some, files.read_all([f"{self.url}/images/{key}/{METADATA}" for key in some]), strict=True)
 
     def damage(self, what: str, image: str | None = None) -> Exception:

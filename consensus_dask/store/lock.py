@@ -68,11 +68,12 @@ def locked(store: str) -> Iterator[Lock]:
     Folders that were made only for the lock are removed at the end.
     """
     holder = Holder(socket.gethostname(), _process_space(), psutil.Process().pid, uuid.uuid4().hex)
-    lock, ended = Lock(store, json.dumps(msgspec.to_builtins(holder)).encode()), threading.Event()
+    lock = Lock(store, json.dumps(msgspec.to_builtins(holder)).encode())
     new_folders = (
         [] if is_remote(store) else [path for path in (Path(store), *Path(store).parents) if not path.exists()]
     )
     _acquire(lock)
+    ended = threading.Event()
     pulse = threading.Thread(target=_pulse, args=(lock, ended), daemon=True)
     pulse.start()
     try:
@@ -113,9 +114,10 @@ def _wait_until_dead(lock: Lock, other: bytes | None) -> None:
         return
     where = f" (process {holder.pid} on {holder.host})" if holder else ""
     log.warning("%s is locked%s; watching whether that run still lives.", lock.store, where)
-    first, deadline = files.read_if_there(f"{lock.store}/{PULSE}"), time.monotonic() + MAX_SILENCE_SECONDS
+    first_pulse = files.read_if_there(f"{lock.store}/{PULSE}")
+    deadline = time.monotonic() + MAX_SILENCE_SECONDS
     while (now := files.read_if_there(lock.url)) is not None:
-        if now != other or files.read_if_there(f"{lock.store}/{PULSE}") not in (first, None):
+        if now != other or files.read_if_there(f"{lock.store}/{PULSE}") not in (first_pulse, None):
             raise InputError(f"another run is writing to {lock.store}{where}")
         if time.monotonic() > deadline:
             return

@@ -25,7 +25,7 @@ from consensus_dask.store.tables import Tables
 
 @dataclass
 class Scanned:
-    """What a corpus's records hold. `classes` has each image's values, and `colours` the first that each value has."""
+    """What a corpus's records hold. `classes` has each image's class values, and `colours` each one's first colour."""
 
     contents: Contents
     sums: CountSums
@@ -61,7 +61,8 @@ class Scanned:
         self.sums.extend(other.sums)
         self.classes |= other.classes
         self.colours = other.colours | self.colours
-        self.has_overlaps, self.n_axes = self.has_overlaps or other.has_overlaps, max(self.n_axes, other.n_axes)
+        self.has_overlaps |= other.has_overlaps
+        self.n_axes = max(self.n_axes, other.n_axes)
 
     @cached_property
     def images_by_value(self) -> Counter[int]:
@@ -165,7 +166,8 @@ def _scan(corpus: StoredCorpus, groups: Sequence[GroupName]) -> tuple[Scanned, l
 
 
 def _objects_of_images(corpus: StoredCorpus, n_axes: int, names: Sequence[str]) -> pd.DataFrame:
-    kind, by_image = str(corpus.header.options["kind"]), dict[str, dict[str, Array]]()
+    kind = str(corpus.header.options["kind"])
+    by_image = dict[str, dict[str, Array]]()
     for name in names:
         stored = corpus.image(name)
         pixel_size = stored.record.counts.pixel_size if stored.record.counts else 1.0

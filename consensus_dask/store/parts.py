@@ -42,7 +42,8 @@ def save_part(
     objects, sources, readings = fused.objects, gathered.sources, gathered.readings
     experts = {name: at for at, name in enumerate(sorted({str(expert) for expert, _ in sources} - {CURATOR}))}
     urls = {url: at for at, url in enumerate(dict.fromkeys(url for _, url in sources))}
-    file, correction = np.array([urls[url] for _, url in sources], np.int64), np.full(readings.n_images, NO_CORRECTION)
+    file = np.array([urls[url] for _, url in sources], np.int64)
+    correction = np.full(readings.n_images, NO_CORRECTION)
     correction[readings.image[readings.is_correction]] = file[readings.is_correction]
     shapes = objects.shapes
     arrays = {
@@ -97,7 +98,7 @@ def earlier_inputs(store: Store) -> Iterator[Image]:
 
 
 class PartTask[Each](NamedTuple):
-    """A task on a part: what it needs for each of the images concerned, by their numbers there."""
+    """A task on some images of a part. `by_image` has what it needs for each, by the image's index in the part."""
 
     part: str
     by_image: dict[int, Each]
@@ -151,7 +152,7 @@ class StoredPart:
 
     @cached_property
     def expert(self) -> Ints:
-        """The expert of each reading, as an index into the record's."""
+        """The expert of each reading, as an index into `record.experts`."""
         return self.array("expert")
 
     @cached_property
@@ -161,13 +162,14 @@ class StoredPart:
 
     @cached_property
     def gap(self) -> Array:
-        """The gap that each image's matching was left with."""
+        """The optimality gap of each image's matching."""
         return self.array("gap")
 
     @cached_property
     def images(self) -> list[Image]:
         """Each image's files."""
-        record, urls = self.record, [*self.record.urls, None]
+        record = self.record
+        urls = [*record.urls, None]  # NO_CORRECTION, which is -1, selects the None
         masks = [
             MaskFile(record.experts[expert], record.urls[file])
             for expert, file in zip(self.expert.tolist(), self.array("file").tolist(), strict=True)
@@ -186,8 +188,9 @@ class StoredPart:
 
     def fusion(self, image: int) -> ObjectFusion:
         """Return one image's result, as `fuse_objects` would have."""
-        readings, inputs = range(*self.first_reading[image : image + 2]), self.images[image]
-        scores, experts = self.scores.of_image(image, readings), [expert for expert, _ in inputs.masks]
+        inputs = self.images[image]
+        scores = self.scores.of_image(image, range(*self.first_reading[image : image + 2]))
+        experts = [expert for expert, _ in inputs.masks]
         size, gap = self.record.entries[image].size, float(self.gap[image])
         return ObjectFusion(self.objects.of_image(image), experts, scores, size, gap, inputs.correction is not None)
 

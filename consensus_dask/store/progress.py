@@ -39,7 +39,10 @@ class Progress(NamedTuple):
             files.write(self._url(task), checksum(content).encode() + b"\n" + content)
 
     def recall(self, task: int) -> tuple[Any, Checksums] | None:
-        """Return what was noted, with lists for tuples; or None unless the note and all of its files are whole."""
+        """Return a task's summary and checksums, or None if its note or any of its files is missing or damaged.
+
+        Tuples in the summary come back as lists.
+        """
         expected, _, content = (files.read_if_there(self._url(task)) or b"").partition(b"\n")
         if checksum(content).encode() != expected:
             return None

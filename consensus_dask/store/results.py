@@ -28,7 +28,7 @@ type OrderedMap = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 class Contents:
     """What one pass over a corpus's records gives.
 
-    `identities` has that of each finished image's result, and `corrections` the files of curators.
+    `identities` maps each finished image to a digest of its result, and `corrections` has the URLs of curators' files.
     """
 
     tables: Tables
@@ -108,9 +108,7 @@ class Results[Result](Mapping[str, Result]):
     @property
     @abstractmethod
     def pairs(self) -> pd.DataFrame:
-        """A row for each two experts who met: their `agreement`, and the `images` and `pixels` or `objects`
-        behind it.
-        """
+        """A row for each two experts who met: their `agreement`, over how many `images` and `pixels` or `objects`."""
 
     @property
     @abstractmethod

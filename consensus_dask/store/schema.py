@@ -32,14 +32,8 @@ FORMAT = 2
 ATTRIBUTE = "consensus_dask"
 NO_SEAL = ""
 STORED_NAMES = {"distinct_1_and_255": "whites_apart"}  # options whose key in the header differs from their name
-FOUND_OPTIONS = (
-    "whites_apart",
-    "foreground",
-    "class_values",
-    "class_renames",
-    "numbers_differ",
-    "by_colour",
-)  # the keys of those that are found in the masks, and not given
+# The header's keys of the options that a run works out from its inputs, and that a user does not set.
+FOUND_OPTIONS = ("whites_apart", "foreground", "class_values", "class_renames", "numbers_differ", "by_colour")
 Settings = dict[str, str | bool | int | float | list[str] | None]
 """Options or inputs by name, as JSON holds them."""
 
@@ -241,7 +235,7 @@ Document = Cleared | Header | Index | Record | FailedRecord | PartRecord
 ROOT_TYPES: tuple[type[Header | Cleared], ...] = (CorpusHeader, ClusteringHeader, Cleared)
 RECORD_TYPES: tuple[type[Record | FailedRecord], ...] = (Record, FailedRecord)
 RESULT_TYPES: tuple[type[Record | ClusteringHeader], ...] = (Record, ClusteringHeader)
-# The key that tells each type of document from those after it.
+# A document has the type of the first of these keys that it contains.
 TYPE_BY_KEY: dict[str, type[Document]] = {
     "seals": Index,
     "entries": PartRecord,

@@ -41,9 +41,11 @@ class Tables:
     """
 
     def __init__(self, pooled: bool, has_counts: bool = True) -> None:
-        self.pooled, self.has_counts, self.failures = pooled, has_counts, dict[str, str]()
+        self.pooled, self.has_counts = pooled, has_counts
+        self.failures = dict[str, str]()
         self._image_rows = list[tuple[object, ...]]()
-        self._number_of_expert, self._expert_numbers = dict[str | int, int](), array("q")
+        self._number_of_expert = dict[str | int, int]()
+        self._expert_numbers = array("q")  # one for each mask, as in each column below
         self._scores, self._weights, self._size_sums = (defaultdict[str, "array[float]"](_no_numbers) for _ in range(3))
 
     def add(self, record: Record | FailedRecord) -> None:
@@ -79,7 +81,7 @@ class Tables:
                 own[name] += values
 
     def _add_experts(self, experts: Sequence[str | int], expert: Ints) -> None:
-        """Take in whose some masks are, as indices in `experts`."""
+        """Record the experts of some more masks. `expert` has each mask's index in the list of names `experts`."""
         numbers = self._number_of_expert
         number = np.array([numbers.setdefault(name, len(numbers)) for name in experts], np.int64)
         self._expert_numbers.frombytes(number[expert].tobytes())
@@ -87,8 +89,9 @@ class Tables:
     def add_many(
         self, images: Iterable[tuple[object, ...]], experts: Sequence[str], expert: Ints, scores: Scores
     ) -> None:
-        """Take in some images of objects: their rows of IMAGE_COLUMNS, and each reading's index in `experts` and
-        scores.
+        """Add some images of objects, each as a row of IMAGE_COLUMNS.
+
+        For each reading, `expert` has its index in the list of names `experts`, and `scores` has its scores.
         """
         self._image_rows += images
         self._add_experts(experts, expert)
@@ -138,6 +141,7 @@ class Tables:
         """A row a mask, the likeliest mistakes first, and last those whose image is corrected or unchecked."""
         if not self.has_counts:
             raise NotInFormat1("list of suspects")
+        # The copies keep the look-up from adding a column to the default dicts where there are no masks.
         reliability, weights = (np.array(table["reliability"]) for table in (self._scores.copy(), self._weights.copy()))
         expert = self._expert if self.pooled else np.zeros(len(weights), np.int64)
         usual = PooledRatio.of(reliability, weights, expert, self._image, int(expert.max(initial=0)) + 1).value[expert]

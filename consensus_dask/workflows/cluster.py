@@ -62,11 +62,11 @@ def by_item(matrix: Matrix, features_in: str) -> Matrix:
     values, headings = matrix.values, names_of_columns(matrix.values) or matrix.feature_names
     if features_in == "columns":
         return matrix._replace(feature_names=headings)
-    turned = (
+    transposed = (
         as_numeric_rows(values).T
         if isinstance(values, pd.DataFrame)
         else (values if is_sparse(values) else values[:]).T
     )
     ids = None if headings is None else pd.Index(headings)
     names = None if matrix.ids is None else matrix.ids[:].tolist()
-    return Matrix(turned, ids, feature_names=names)
+    return Matrix(transposed, ids, feature_names=names)

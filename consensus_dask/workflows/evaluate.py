@@ -105,13 +105,11 @@ def _evaluate(
         class_names = results.header.fuse_options.class_names
         tables = (with_class_names(each, class_names) for each in (evaluation.classes, evaluation.reference_classes))
         return replace(evaluation, classes=next(tables), reference_classes=next(tables))
-    if isinstance(results, ObjectResults):
-        names, known = evaluation.reference_classes.index.unique("class"), results.catalogue.vocabulary.classes
-        if unknown := sorted(name for name in names if class_key(name) not in known and name != NO_CLASS_NAME):
-            log.warning(
-                "No expert has the reference's classes %s. If they have other names, fuse with --rename.",
-                listed(unknown),
-            )
+    names, known = evaluation.reference_classes.index.unique("class"), results.catalogue.vocabulary.classes
+    if unknown := sorted(name for name in names if class_key(name) not in known and name != NO_CLASS_NAME):
+        log.warning(
+            "No expert has the reference's classes %s. If they have other names, fuse with --rename.", listed(unknown)
+        )
     return evaluation
 
 
@@ -121,11 +119,11 @@ def _references(results: Results[Any], reference: str | None) -> list[Image]:
         raise InputError(f"{results.store.url} has no finished image to score")
     if reference is None:
         return [Image(name, ()) for name in results]
-    is_one_file, of_shapes = files.kind_of(reference) == "file", any(map(holds_shapes, results.input_urls()))
+    is_one_file = files.kind_of(reference) == "file"
+    of_shapes = any(map(holds_shapes, results.input_urls()))
     # Beside masks, a text or a zip file in a folder is more likely a note than a reference.
-    suffixes = [*MASK_FORMAT_OF] * isinstance(results, MaskResults) + [
-        *(SHAPE_SUFFIXES if of_shapes or is_one_file else [".json"])
-    ]
+    suffixes = list(MASK_FORMAT_OF) if isinstance(results, MaskResults) else []
+    suffixes += SHAPE_SUFFIXES if of_shapes or is_one_file else (".json",)
     if is_one_file and not isinstance(results, MaskResults) and not holds_shapes(reference):
         raise InputError(f"{reference} is no file of shapes, which objects are scored against")
     found = by_image(with_listed_images(find_files(reference, suffixes), are_named=not is_one_file))
@@ -150,7 +148,8 @@ def _score_image(corpus: StoredCorpus, references: Image) -> ImageEvaluation:
     """Read one image's masks, references and consensus, fuse it again without each expert, and compare them all."""
     stored, options = corpus.image(references.name), corpus.header.fuse_options
     read, grid = stored.read_inputs(options, references)
-    unit, is_corrected = grid.last_axes(read.arrays[0].ndim)[-1].unit, stored.record.correction is not None
+    unit = grid.last_axes(read.arrays[0].ndim)[-1].unit
+    is_corrected = stored.record.correction is not None
     if read.layers:  # a layer of one class is no binary mask
         options = replace(options, distinct_1_and_255=True, foreground=None)
     layers = [_score_layer(layer, stored.record.experts, is_corrected, options, unit) for layer in read.by_layer()]
@@ -184,9 +183,9 @@ def _score_layer(
 def _fuse_without_each(masks: Masks, n_experts: int, options: Options) -> list[LazyOrArray]:
     """Fuse the first `n_experts` masks again without the first expert, without the second, and so on.
 
-    After MAX_CONSENSUSES, the turns start over: the first consensus lacks the next expert too. A single expert has no
-    others, so there is no consensus. Outliers are found among all experts and always left out, since the rest may be
-    too few to outvote them. For the same reason, no quorum is applied.
+    There are at most MAX_CONSENSUSES: with more experts, expert i is left out of consensus i % MAX_CONSENSUSES. A
+    single expert has no others, so there is no consensus. Outliers are found among all experts and always left out,
+    since the rest may be too few to outvote them. For the same reason, no quorum is applied.
     """
 
     def masks_of(experts: Sequence[int]) -> Masks:
@@ -195,7 +194,8 @@ def _fuse_without_each(masks: Masks, n_experts: int, options: Options) -> list[L
 
     if n_experts == 1:
         return []
-    voters, n_consensuses = find_voters(masks_of(range(n_experts)), options), min(n_experts, MAX_CONSENSUSES)
+    voters = find_voters(masks_of(range(n_experts)), options)
+    n_consensuses = min(n_experts, MAX_CONSENSUSES)
     teams = ([voter for voter in voters if voter % n_consensuses != turn] for turn in range(n_consensuses))
     return [fuse_masks(masks_of(team), replace(options, quorum=None), on_workers).labels for team in teams]
 
@@ -206,9 +206,8 @@ def _score_objects(results: ObjectResults, references: list[Image]) -> Iterator[
     for image in references:
         part, number = results.places[image.name]
         by_part[part][number] = image
-    for task, outcome in for_each_image(
-        partial(_score_part, results.reader), [PartTask(*each) for each in by_part.items()]
-    ):
+    tasks = [PartTask(*each) for each in by_part.items()]
+    for task, outcome in for_each_image(partial(_score_part, results.reader), tasks):
         yield from (
             ((image.name, outcome) for image in task.by_image.values()) if isinstance(outcome, Failure) else outcome
         )

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from consensus_dask.errors import DamagedStore, InputError
-from consensus_dask.execution.images import (
-    Progress,
-)
+from consensus_dask.execution.images import Progress
 from consensus_dask.execution.maps import in_order_on_workers
 from consensus_dask.io.exports.destination import Destination, ExportSummary
 from consensus_dask.io.exports.folder import remove_partial_files
@@ -99,7 +97,7 @@ def _export(
 
 
 def _write_documents(documents: Documents, folder: Destination) -> None:
-    """Write the tables and the account. One that can't be made, because the store is damaged, fails alone."""
+    """Write the tables and the provenance file. One that can't be made, because the store is damaged, fails alone."""
     for path, make_content in documents.items():
         try:
             content, target = make_content(), folder.target(path)

@@ -6,12 +6,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from consensus_dask.core.words import count
-from consensus_dask.execution.images import (
-    Failure,
-    Progress,
-    sample_of_files,
-    worth_workers,
-)
+from consensus_dask.execution.images import Failure, Progress, sample_of_files, worth_workers
 from consensus_dask.execution.workers import check_can_write
 from consensus_dask.io.corpus.disk_list import KeyedList
 from consensus_dask.io.corpus.images import Image, images_on_disk
@@ -76,10 +71,11 @@ def _fuse_masks(
     decision: Decision,
     progress: Progress | None,
 ) -> Overview:
-    """Fuse and store the images of masks that have no sound result in the store, whose `index` that is."""
+    """Fuse and store the images of masks that have no valid result yet. `index` is the store's, if the run resumes."""
     header = _header(request, start, images, decision)
     worker = ImageWorker(request.store, lock, decision.options, str(header.recipe))
-    tally, seals = Tally(images, header, progress), index.seals if index else {}
+    tally = Tally(images, header, progress)
+    seals = index.seals if index else {}
     trusted = {} if request.verify or start.is_damaged else seals
     pending, damaged = _images_to_fuse(worker, images, trusted, tally) if start.resumes else (images, set())
     if pending:
@@ -104,7 +100,7 @@ def _header(request: FuseRequest, start: Start, images: KeyedList[Image], decisi
 def _images_to_fuse(
     worker: ImageWorker, images: KeyedList[Image], seals: dict[str, str], tally: Tally
 ) -> tuple[KeyedList[Image], set[str]]:
-    """Return the images that have no sound result in the store, and the groups whose notes of damage this run answers.
+    """Return the images that have no valid result in the store, and the groups whose damage markers can go afterwards.
 
     A result that still has its seal from `seals` is trusted, unless a reader has noted damage. Any other is read and
     checked. Those that pass are added to the `tally`.

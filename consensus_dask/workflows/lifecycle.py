@@ -74,9 +74,7 @@ class Start:
             raise InputError(f"{self.store.url} was made with {'; '.join(changes)}. {ELSEWHERE}")
 
     def recipe(self, options: Settings) -> str:
-        """Return a digest of this version of the code and of the options. Warn if the stored results have another, as
-        they are then redone.
-        """
+        """Return a digest of the code and the options. Warn if the stored results have another, and so are redone."""
         recipe = digest(own_build(), options)
         if self.previous is not None and self.previous.recipe == digest(own_build(), self.previous.options) != recipe:
             changed = [words for key, words in CHANGES.items() if self.previous.options.get(key) != options.get(key)]
@@ -89,9 +87,7 @@ class Start:
 
 @contextmanager
 def locked_store(store: Store, job: str, overwrite: bool) -> Iterator[tuple[Start, Lock]]:
-    """Lock a store against other runs, and complete or remove what a killed run left half done. Yield what it holds,
-    and the lock.
-    """
+    """Lock a store, complete or remove what a killed run left half done, and yield what it holds and the lock."""
     store.check_writable()  # so that no lock is written into a folder of someone else's
     with locked(store.url) as lock:
         finish_interrupted_work(store)

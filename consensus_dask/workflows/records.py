@@ -17,8 +17,8 @@ MANY_RECORDS = 10_000  # take this process as long to read from a disk as local 
 def records_read(results: object, worker_options: WorkerOptions | None) -> Iterator[WorkerOptions | None]:
     """Have workers read the records of a large corpus of masks. Yield the options with which the job goes on.
 
-    These are None where the workers are up already. A small corpus is left to be read here, so that a mistake shows
-    without a wait in a queue.
+    It yields None if it has started the workers, so that the job does not start them again. A small corpus is left to
+    be read in this process, so that a mistake shows without a wait in a queue.
     """
     if isinstance(results, MaskResults):
         is_asked_for = worker_options is None or any(worker_options) or is_remote(results.store.url)

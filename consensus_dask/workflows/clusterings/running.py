@@ -128,7 +128,7 @@ def cluster_into_store(
             snapshot.check_unchanged()
             check_can_write(lock)
 
-        shared = [lock.url] * bool(options.get("coassociation"))
+        shared = [lock.url] if options.get("coassociation") else []
         try:
             with (
                 snapshot.explaining_errors(),
@@ -158,9 +158,9 @@ def opened_table[Prepared](
 ) -> Iterator[tuple[Prepared, Workspace, str]]:
     """Open a table and start its workers. Yield what `prepare` makes of it, its workspace, and where the work runs.
 
-    A table that is read whole has its passes in memory. Any other has them `on_disk`, and workers must see it and the
-    `output`, besides the files that are `shared`. Unless workers must survey it, they start only once it is prepared,
-    so that a mistake shows without a wait in a queue.
+    For a table that is read whole, the workspace is in memory, and workers need only see the `shared` files. For any
+    other it is `on_disk`, and they must see the table and the `output`. Unless workers must survey the table, they
+    start only once it is prepared, so that a mistake shows without a wait in a queue.
     """
     url, where = table.source.source, None
     needed = [url, *filter(None, [output])]
@@ -185,7 +185,8 @@ def _with_stored_ids(consensus: Consensus, workspace: Workspace) -> Consensus:
     if not isinstance(ids := consensus.item_ids, IdsOnDisk):
         return consensus
     chunk_rows = consensus.item_arrays["labels"].chunks[0]
-    division, pivots = Division(consensus.n_items, chunk_rows, chunk_rows), consensus.clusters["pivot"].to_numpy()
+    division = Division(consensus.n_items, chunk_rows, chunk_rows)
+    pivots = consensus.clusters["pivot"].to_numpy()
     (clusters, pivot_ids), arrays = workspace.run(
         partial(_copy_ids, pivots), joined, division.parts(ids.values), division, is_result=True
     )

@@ -62,7 +62,7 @@ class ClusteringEvaluation:
 
 
 def with_recut(store: Store, consensus: Consensus, estimator_for: Callable[[str], EnsembleEstimator]) -> Consensus:
-    """Return a store's `consensus` with the way to another k. `estimator_for` makes a method's estimator."""
+    """Return a store's `consensus`, able to `cut` at another k if its method can. `estimator_for` makes estimators."""
     if consensus.names or consensus.method == "fbes":
         return consensus
     return replace(consensus, recut=partial(_recut, store, estimator_for))
@@ -81,7 +81,8 @@ def cut_for_export(
     if checked_count("k", k) == len(consensus.clusters) or consensus.recut is None:
         yield consensus.cut(k)
         return
-    source, folder = store.header().source, f"{dest.rpartition('/')[0]}/.{digest(dest)}.cut"
+    source = store.header().source
+    folder = f"{dest.rpartition('/')[0]}/.{digest(dest)}.cut"
     try:
         files.remove(folder)  # which an export that was killed may have left
         files.write(marker := f"{folder}/.seen", b"")

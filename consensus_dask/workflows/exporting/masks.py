@@ -62,7 +62,11 @@ SLICER_SUFFIX = ".seg.nrrd"
 
 
 class MaskTask(NamedTuple):
-    """An image, and where its mask goes; or for the class of a value, its soft labels or its whole mask."""
+    """One file to export for an image, and its `target`.
+
+    By default it is the consensus mask, which `is_traced` for a format of shapes. With the value of a class as
+    `soft_class` it is that class's soft labels, and as `layer_class` that class's binary mask.
+    """
 
     image: Image
     target: Target
@@ -77,8 +81,10 @@ class MaskTask(NamedTuple):
 
 def plan_masks(results: MaskResults, formats: ExportFormats, folder: Destination) -> ExportPlan:
     """Plan a task for each file of each finished image. By default, masks that were painted from shapes go to COCO."""
-    soft_classes, targets = _soft_classes(results) if formats.soft else [], ImageTargets(results, folder)
-    suffix, row = EXPORTED_MASKS.get(formats.masks or ""), SHAPE_FORMATS.get(formats.masks or "coco")
+    soft_classes = _soft_classes(results) if formats.soft else []
+    targets = ImageTargets(results, folder)
+    suffix = EXPORTED_MASKS.get(formats.masks or "")
+    row = SHAPE_FORMATS.get(formats.masks or "coco")
     is_shared_file_free = bool(row and row.corpus_path and not targets.is_correction(row.corpus_path))
 
     def tasks_of(name: str) -> Iterator[MaskTask]:
@@ -194,7 +200,8 @@ def _write_mask(corpus: StoredCorpus, is_chosen: bool, task: MaskTask) -> Export
     `is_chosen` says that the format was asked for.
     """
     image, target, soft_class, is_traced, layer_class = task
-    stored, suffix, options = corpus.image(image.name), suffix_of(target.path), corpus.header.fuse_options
+    stored, options = corpus.image(image.name), corpus.header.fuse_options
+    suffix = suffix_of(target.path)
     if not is_traced and stored.record.identity != target.result:
         raise InputError("its result was replaced while the export ran, so export again")
     is_whole_mask = soft_class is None and layer_class is None

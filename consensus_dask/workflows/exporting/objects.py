@@ -8,11 +8,7 @@ import numpy as np
 
 from consensus_dask.core.words import count
 from consensus_dask.errors import DamagedStore, InputError
-from consensus_dask.execution.images import (
-    Failure,
-    Progress,
-    for_each_image,
-)
+from consensus_dask.execution.images import Failure, Progress, for_each_image
 from consensus_dask.execution.workers import check_workers
 from consensus_dask.io.exports.destination import Destination
 from consensus_dask.io.exports.folder import Target
@@ -31,13 +27,7 @@ from consensus_dask.io.masks.grids import Grid
 from consensus_dask.io.shapes.output import ShapeOutput
 from consensus_dask.io.shapes.vocabulary import Vocabulary
 from consensus_dask.objects.geometry.shapes import starts
-from consensus_dask.options.formats import (
-    EXPORTED_MASKS,
-    MASK_FORMAT_OF,
-    SHAPE_FORMATS,
-    ShapeFormat,
-    suffix_of,
-)
+from consensus_dask.options.formats import EXPORTED_MASKS, MASK_FORMAT_OF, SHAPE_FORMATS, ShapeFormat, suffix_of
 from consensus_dask.store.object_results import ObjectResults
 from consensus_dask.store.parts import PartReader, PartTask, StoredPart
 from consensus_dask.workflows.exporting.plan import NOTHING, ExportFormats, ExportPlan, ImageTargets
@@ -52,12 +42,12 @@ def plan_objects(results: ObjectResults, formats: ExportFormats, folder: Destina
     entries = [entry for record in results.records.values() for entry in record.entries]
     if not entries:
         return NOTHING
-    option, targets = formats.masks or entries[0].format, ImageTargets(results, folder)
+    targets = ImageTargets(results, folder)
+    option = formats.masks or entries[0].format
     row = SHAPE_FORMATS.get(option)
     paths = list(companions(row, Vocabulary())) if row else []
-    if not (row and (row.has_planes or row.needs_size)) and (
-        n_unsized := sum(not (each.size or each.is_relative) for each in entries)
-    ):
+    n_unsized = sum(not (each.size or each.is_relative) for each in entries)
+    if n_unsized and not (row and (row.has_planes or row.needs_size)):
         log.warning(
             "No size is known for %s, so each gets the least that holds its objects.", count(n_unsized, "image")
         )

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from consensus_dask.errors import InputError
-from consensus_dask.execution.images import (
-    Progress,
-)
+from consensus_dask.execution.images import Progress
 from consensus_dask.io.exports.destination import Destination
 from consensus_dask.io.exports.folder import Target
 from consensus_dask.io.protection import ProtectedPaths
@@ -37,7 +35,8 @@ class ImageTargets:
     """Hands out the place of each image's own file, but not where an edited export has become a correction."""
 
     def __init__(self, results: Results[Any], folder: Destination) -> None:
-        self._identities, self._folder, self._taken = results.contents.identities, folder, set[str]()
+        self._identities, self._folder = results.contents.identities, folder
+        self._taken = set[str]()
         self._corrections = ProtectedPaths(results.contents.corrections)
 
     def of(self, image: str, path: str) -> Target | None:

@@ -30,7 +30,7 @@ from consensus_dask.workflows.fusing.shapes import check_renames_fit, warn_of_lo
 
 USUALLY_NAMED = (".nrrd", ".dcm")  # all such files are looked at, and others only if a sample shows names
 Declared = tuple[str | None, tuple[Segment, ...], bool]
-"""Of one mask: whose it is, its segments, and whether their values are the file's own."""
+"""What one mask declares: its expert, its segments, and whether their values come from the file."""
 log = logging.getLogger(__name__)
 
 
@@ -74,7 +74,7 @@ def with_named_classes(options: Options, entries: Sequence[ClassEntry]) -> Optio
 
 
 def _declared_in(images: Sequence[Image]) -> Iterator[Declared]:
-    """Yield once whatever masks declare, in the images' order. A file that can't be read is left to fail its image."""
+    """Yield each distinct declaration once, by image name. An unreadable image is skipped here, and fails later."""
     first_place = dict[Declared, tuple[str, int]]()
     for image, outcome in for_each_image(_declared, images):
         for at, declared in enumerate(outcome if isinstance(outcome, list) else ()):

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from consensus_dask.errors import InputError
 from consensus_dask.execution.checkpoints import Checkpoints
-from consensus_dask.execution.images import (
-    in_tiles_if_chunked,
-)
+from consensus_dask.execution.images import in_tiles_if_chunked
 from consensus_dask.execution.maps import on_workers
 from consensus_dask.execution.workers import check_can_write, check_task, own_build
 from consensus_dask.io.corpus.images import Image
@@ -69,7 +67,8 @@ class ImageWorker:
         if image.problem:
             raise InputError(image.problem)
         snapshot = Snapshot(image.urls)
-        stamp, record = stamp_of(image, snapshot), read_record(self.store, image.name)
+        stamp = stamp_of(image, snapshot)
+        record = read_record(self.store, image.name)
         if (earlier := last_result(record)) and self._holds(earlier, stamp):
             if earlier is not record:
                 check_can_write(self.lock)
@@ -86,11 +85,8 @@ class ImageWorker:
             fusion = fuse_masks(in_tiles_if_chunked(masks, checkpoints), self.options, on_workers)
             begun = (checkpoints.folder, checkpoints.write) if checkpoints else None
             record = save_fusion(self.store, image, stamp, self.recipe, fusion, grid, masks.legend, check, begun)
-        before = (
-            {mask.expert for mask in earlier.masks if mask.expert and mask.url != image.correction}
-            if earlier
-            else set()
-        )
+        earlier_masks = earlier.masks if earlier else []
+        before = {mask.expert for mask in earlier_masks if mask.expert and mask.url != image.correction}
         lost = before - experts_of([image])
         return Stored.of(record, image, snapshot, is_new=True)._replace(lost_experts=tuple(lost))
 

@@ -16,9 +16,7 @@ from consensus_dask.store.corpus import read_index, whole_records
 from consensus_dask.store.images import last_result
 from consensus_dask.store.layout import Store
 from consensus_dask.store.schema import CorpusHeader, Index
-from consensus_dask.workflows.fusing.request import (
-    FuseRequest,
-)
+from consensus_dask.workflows.fusing.request import FuseRequest
 from consensus_dask.workflows.lifecycle import Start
 
 log = logging.getLogger(__name__)
@@ -29,7 +27,7 @@ def find_images(request: FuseRequest, start: Start, index: Index | None) -> tupl
     inputs, store = request.inputs, request.store
     sources = inputs.source, inputs.superpixels, inputs.images, *inputs.corrections
     start.check_outside(url for url in sources if url and url != SLIC)
-    known = set(index.experts) if index else experts_of(_earlier_inputs(store)) if start.resumes else set()
+    known = set(index.experts) if index else experts_of(_earlier_inputs(store) if start.resumes else ())
     earlier = start.previous.inputs if isinstance(start.previous, CorpusHeader) else Inputs(inputs.source)
     replaced = read_index(store) if start.overwrites else None
     excludable = {*known, *earlier.exclude, *(replaced.experts if replaced else ())}

@@ -41,9 +41,7 @@ log = logging.getLogger(__name__)
 
 
 class Part(NamedTuple):
-    """Some consecutive images, and the digests that the survey took of their shapes, which may be `gathered`
-    already.
-    """
+    """Some consecutive images, with the survey's digests of their shapes, and those shapes if already `gathered`."""
 
     name: str
     images: list[Image]
@@ -65,7 +63,8 @@ def fuse_object_corpus(
     progress: Progress | None,
 ) -> tuple[ObjectResults, int]:
     """Bring a locked store up to date. Return its results, and the number of images that it had finished already."""
-    store, inputs, opened = request.store, request.inputs, shared_files(images)
+    store, inputs = request.store, request.inputs
+    opened = shared_files(images)
     is_large = worth_workers(images) if opened is None else _work_in(opened) > WORK_FOR_WORKERS
     with workers_for(worker_options, is_large, [*sample_of_files(images), lock.url]) as where:
         log_start(f"Fusing {count(len(images), 'image')}", where, kernel_folder="geometry")
@@ -89,14 +88,12 @@ def fuse_object_corpus(
             write_index(store, index)
         if opened is not None:
             pending = [part._replace(gathered=gather(part.images, inputs.rename, opened)) for part in pending]
-        for part, outcome in for_each_image(
-            worker.fuse, pending, n_threads=1 if opened is None or current_client() else THREADS
-        ):
+        n_threads = 1 if opened is None or current_client() else THREADS
+        for part, outcome in for_each_image(worker.fuse, pending, n_threads=n_threads):
             if isinstance(outcome, Failure):
                 lock.check()
-                check_disks(
-                    images, {each.name: url for each in part.images for url in each.urls if url == outcome.missing}
-                )
+                missing = {each.name: url for each in part.images for url in each.urls if url == outcome.missing}
+                check_disks(images, missing)
                 catalogue.parts.remove(part.name)
                 catalogue.failures |= {image.name: outcome.cause for image in part.images}
                 catalogue.failed_urls += {url for image in part.images for url in image.urls}
@@ -114,7 +111,7 @@ def fuse_object_corpus(
 
 
 def _work_in(opened: ShapeFiles) -> float:
-    """Return the work that all shapes of some files are."""
+    """Estimate the work of fusing all shapes in these files, in units of one box."""
     return sum(file.shapes.count + WORK_PER_VERTEX * len(file.shapes.vertices) for file in opened.values())
 
 
@@ -123,11 +120,11 @@ def _divide(images: Sequence[Image], survey: Survey, header: CorpusHeader) -> It
     first = 0
     for stop, image in enumerate(images, 1):
         if stop == len(images) or text_hash(image.name) % WORK_PER_PART < survey.images[image.name].work:
-            own, first = list(images[first:stop]), stop
+            own = list(images[first:stop])
             entries, digests, *_ = zip(*(survey.images[each.name] for each in own), strict=True)
-            yield Part(
-                PART_PREFIX + digest(header.recipe, header.inputs.rename, own, entries, digests), own, list(digests)
-            )
+            name = PART_PREFIX + digest(header.recipe, header.inputs.rename, own, entries, digests)
+            yield Part(name, own, list(digests))
+            first = stop
 
 
 def _parts_to_fuse(worker: PartWorker, parts: list[Part]) -> list[Part]:

@@ -11,22 +11,13 @@ import numpy as np
 
 from consensus_dask.core.words import listed
 from consensus_dask.errors import InputError
-from consensus_dask.execution.images import (
-    Failure,
-    for_each_image,
-    in_tiles_if_chunked,
-)
+from consensus_dask.execution.images import Failure, for_each_image, in_tiles_if_chunked
 from consensus_dask.io.corpus.images import SLIC, Image, Inputs, MaskFile
 from consensus_dask.io.corpus.read import read_image
 from consensus_dask.io.corpus.shapes.painting import find_class_values
 from consensus_dask.options import Options
 from consensus_dask.options.formats import holds_shapes
-from consensus_dask.segmentation.decisions import (
-    KindEvidence,
-    find_kind_evidence,
-    infer_foreground_values,
-    infer_kind,
-)
+from consensus_dask.segmentation.decisions import KindEvidence, find_kind_evidence, infer_foreground_values, infer_kind
 from consensus_dask.store.corpus import read_index
 from consensus_dask.store.layout import Store
 from consensus_dask.store.schema import FOUND_OPTIONS, CorpusHeader, as_settings
@@ -77,8 +68,9 @@ def corpus_header(request: FuseRequest, start: Start, decision: Decision, n_imag
 
 
 def with_earlier_corrections(request: FuseRequest, start: Start) -> FuseRequest:
-    """Return the request with the sources of corrections that earlier runs on this corpus were given before its own."""
-    inputs, index = request.inputs, read_index(request.store) if start.overwrites else None
+    """Return the request with the corrections of earlier runs on this corpus put in front of its own."""
+    inputs = request.inputs
+    index = read_index(request.store) if start.overwrites else None
     previous = index.header if index else start.previous
     if not isinstance(previous, CorpusHeader):
         return request
@@ -93,9 +85,8 @@ def with_earlier_corrections(request: FuseRequest, start: Start) -> FuseRequest:
 def decide_from_names(request: FuseRequest, start: Start, images: Sequence[Image]) -> Decision:
     """Settle what the options, the stored header and the files' formats imply, before any pixel is read."""
     options, reason = request.options.checked(request.inputs.superpixels is not None), AS_GIVEN
-    are_shapes = set(
-        map(holds_shapes, {mask.url.rpartition(".")[2]: mask.url for image in images for mask in image.masks}.values())
-    )
+    url_by_suffix = {mask.url.rpartition(".")[2]: mask.url for image in images for mask in image.masks}
+    are_shapes = set(map(holds_shapes, url_by_suffix.values()))
     if isinstance(previous := start.previous, CorpusHeader):
         stored = previous.fuse_options
         if options.kind is None and (previous.reason == AS_GIVEN or any(are_shapes)):
@@ -127,12 +118,14 @@ def decide_from_masks(request: FuseRequest, start: Start, images: Sequence[Image
     if options.kind == "classes" and (of_shapes := _with_shapes_only(images)):
         found = survey_corpus(of_shapes, (), shared_files(of_shapes)).vocabulary
         options = replace(options, class_values=find_class_values(options.class_values, found))
-    sample, question = list(islice(_shuffled(images), SAMPLED_IMAGES)), None
+    sample = list(islice(_shuffled(images), SAMPLED_IMAGES))
+    question = None
     options = replace(options, class_renames=request.inputs.rename)
     if not has_categories:
         options, question = look_at_palettes(sample, options)
     if options.kind != "segments" and not has_categories and (named := look_at_names(images, sample, options)):
-        options, reason, has_categories = named, reason if options.kind else "the files name their classes", True
+        reason = reason if options.kind else "the files name their classes"
+        options, has_categories = named, True
     if question and options.kind == "classes":
         raise InputError(question)
     needs_evidence = options.kind is None or (options.kind == "classes" and len(images) > 1 and not has_categories)
@@ -169,21 +162,8 @@ def _check_same(request: FuseRequest, start: Start, options: Options) -> None:
     undecided = ["kind", "method"] if options.kind is None else []
     only_for_the_report = ["images"] if request.inputs.superpixels != SLIC else []
     # New masks may change the FOUND_OPTIONS, and then all images are redone.
-    start.check_same(
-        request.inputs,
-        options,
-        may_differ=[
-            "exclude",
-            "corrections",
-            "blank",
-            "rename",
-            "radius",
-            "palette",
-            *FOUND_OPTIONS,
-            *undecided,
-            *only_for_the_report,
-        ],
-    )
+    changeable = ["exclude", "corrections", "blank", "rename", "radius", "palette", *FOUND_OPTIONS]
+    start.check_same(request.inputs, options, may_differ=[*changeable, *undecided, *only_for_the_report])
 
 
 def _sample(

@@ -22,7 +22,7 @@ from consensus_dask.objects.builder import points_left_out
 from consensus_dask.options import Options
 from consensus_dask.options.formats import CORPUS_SUFFIXES, suffix_of
 
-# The images of one task. Few images may each be a slide, while many must share the cost of a task.
+# These set the images per task: few get a task each, since each may be a whole slide, while many share a task.
 MAX_IMAGES_AT_ONCE, MIN_TASKS = 256, 100
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class SomeImages(NamedTuple):
 
 
 def shared_files(images: Sequence[Image]) -> ShapeFiles | None:
-    """Return the experts' files if each holds a corpus.
+    """Return the experts' files, opened, if each holds many images (as a COCO file does); or else None.
 
     Listing them has parsed them here, so no worker need do so again.
     """
@@ -56,12 +56,12 @@ def survey_corpus(images: Sequence[Image], rename: Collection[str], opened: Shap
     """Survey all images: from the `opened` files if there are any, and otherwise on the workers."""
     survey = Survey() if opened is None else survey_images(images, rename, opened)
     if opened is None:
-        tasks = list(
-            map(SomeImages, batched(images, min(len(images) // MIN_TASKS + 1, MAX_IMAGES_AT_ONCE), strict=False))
-        )
+        images_per_task = min(len(images) // MIN_TASKS + 1, MAX_IMAGES_AT_ONCE)
+        tasks = list(map(SomeImages, batched(images, images_per_task, strict=False)))
         found = dict[str, Survey]()
         while tasks:
-            outcomes, tasks = list(for_each_image(partial(_survey, rename), tasks)), []
+            outcomes = list(for_each_image(partial(_survey, rename), tasks))
+            tasks = []
             for (some,), outcome in outcomes:
                 if isinstance(outcome, Survey):
                     found[some[0].name] = outcome

@@ -7,11 +7,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 
 from consensus_dask.core.words import count, listed
-from consensus_dask.execution.images import (
-    Failure,
-    Progress,
-    for_each_image,
-)
+from consensus_dask.execution.images import Failure, Progress, for_each_image
 from consensus_dask.io.corpus.find import is_mask_excluded
 from consensus_dask.io.corpus.images import Image
 from consensus_dask.io.corpus.presence import PresenceCheck
