@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -192,11 +192,20 @@ def pivots(
     """
     check_choice("criterion", criterion, PIVOT_CRITERIA)
     if isinstance(reference, pd.Series) and isinstance(members, pd.DataFrame):
-        has_same_items = reference.index.is_unique and members.index.isin(reference.index).all()
-        reference = reference.loc[members.index] if has_same_items else reference
+        reference = _aligned(reference, members.index)
     rows = load_rows(Table.of(members), noise)
     labels, k = _number_reference(reference, len(rows), noise)
     return find_pivots(rows, labels, k, criterion) if k else np.empty(0, np.int64)
+
+
+def _aligned(reference: "pd.Series[Any]", ids: "pd.Index[Any]") -> "pd.Series[Any]":
+    """Return a reference in the order of `ids`. One that has none of them is taken to be in that order."""
+    is_found = ids.isin(reference.index)
+    if reference.index.equals(ids) or not is_found.any():
+        return reference
+    if not (is_found.all() and reference.index.is_unique):
+        raise InputError("the reference's index lacks or repeats some of the members' ids: mend it, or give an array")
+    return reference.loc[ids]
 
 
 def _number_reference(reference: ArrayLike, n_items: int, noise: int | str | None) -> tuple[Ints, int]:

@@ -59,10 +59,13 @@ def preview(found: Preview) -> None:
 def progress_bar(title: str) -> Iterator[Progress]:
     """Yield a function that shows progress: as a bar on a terminal, and in a log as a line for each tenth."""
     if not sys.stderr.isatty():
+        last_done = 0
 
         def log(done: int, total: int) -> None:
-            if total >= 1_000 and 10 * done // total > 10 * (done - 1) // total:
+            nonlocal last_done
+            if total >= 1_000 and 10 * done // total > 10 * last_done // total:
                 click.echo(f"{title}: {done:,} of {total:,}", err=True)
+            last_done = done
 
         yield log
         return
@@ -264,8 +267,7 @@ def clustering(clustered: Clustered, out: str, seconds: float) -> None:
         and len(leading := consensus.by_k["score"].nlargest(3)) > 1
     ):
         say("\nThe best scores for k: " + ", ".join(f"{k} ({score:.3f})" for k, score in leading.items()) + ".")
-    mean_confidence = consensus.summed_confidence() / consensus.n_items
-    say("\n".join(["", f"Mean confidence: {mean_confidence:.3f}.", *consensus.remarks()]))
+    say("\n".join(["", f"Mean confidence: {consensus.mean_confidence():.3f}.", *consensus.remarks()]))
 
 
 def predicted(n_rows: int, n_unfamiliar: int, dest: str) -> None:

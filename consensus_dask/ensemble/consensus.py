@@ -186,6 +186,10 @@ class Consensus:
         """Return the sum of the items' confidence, to which those in no cluster add nothing."""
         return float(self.confidence.sum(dtype=float)) if self.total_confidence is None else self.total_confidence
 
+    def mean_confidence(self) -> float:
+        """Return the mean confidence of the items that are in a cluster."""
+        return self.summed_confidence() / max(int(self.clusters["size"].sum()), 1)
+
     def named_clusters(self) -> pd.DataFrame:
         """Return `clusters` for people to read: with any names, and with each pivot's id."""
         table = self.clusters

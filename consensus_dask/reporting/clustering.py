@@ -28,7 +28,7 @@ def clustering_page(consensus: Consensus, title: str) -> bytes:
     """Return the HTML report on a consensus clustering: its co-association, its clusters and the members' scores."""
     clusters = consensus.named_clusters().sort_values("size", ascending=False, kind="stable")
     members = consensus.experts.sort_values("reliability", ascending=False, kind="stable").rename_axis("member")
-    mean_confidence = consensus.summed_confidence() / max(clusters["size"].sum(), 1)
+    mean_confidence = consensus.mean_confidence()
     heat_map = None
     if consensus.sample:
         heat_map = page.chart_url(charts.plot_coassociation, *consensus.heat_map(), height=4.8)

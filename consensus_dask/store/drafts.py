@@ -19,7 +19,7 @@ from consensus_dask.io.zarr_arrays import METADATA, StoredArray
 from consensus_dask.store.layout import CLUSTERING_PARTS, RESUMABLE, STAGED, Store, remove_own_files
 from consensus_dask.store.schema import RESULT_TYPES, ClusteringHeader, Record, encode, parse_if_whole
 
-# What an image's group holds beside the labels, whose levels are numbered.
+# What an image's group holds beside the labels, whose levels are numbered, and the numbered layers.
 IMAGE_ARRAYS = ("confidence", "confusion", "objects", "vote_pattern", "votes")
 FILES_AT_ONCE = 64  # bounds the memory of checking all of a result's files
 
@@ -128,7 +128,7 @@ class Draft(NamedTuple):
 
 def _is_array_of_an_image(name: str) -> bool:
     """Tell what a run writes into an image's group, besides its record, from what a user may have put there."""
-    return name.isdigit() or name in IMAGE_ARRAYS or bool(files.PARTIAL.fullmatch(name))
+    return name.removeprefix("layer_").isdigit() or name in IMAGE_ARRAYS or bool(files.PARTIAL.fullmatch(name))
 
 
 def new_staging_folder(store: Store) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import invoke, noisy_members, same_partition
+from helpers import invoke, noisy_members, same_partition, three_gaussians
 from sklearn import metrics
 from sklearn.datasets import make_blobs
 
@@ -99,3 +99,13 @@ def test_another_file_is_matched_by_id_and_keeps_its_own_columns(anndata, store,
     anndata.AnnData(obs=pd.DataFrame({"consensus_label": [5]}, ["cell0"])).write_h5ad(cells)
     with pytest.raises(cd.InputError, match="which no export added"):
         cd.export(store, cells, overwrite=True)
+
+
+def test_a_reference_is_not_read_from_reordered_rows_without_ids(tmp_path):
+    points, truth = three_gaussians(0)
+    table = pd.DataFrame(points).add_prefix("x").assign(truth=truth)
+    table.to_csv(source := tmp_path / "features.csv", index=False)
+    invoke("cluster", source, tmp_path / "out.zarr", "-k", 3, "--members", 3, "--exclude", "truth")
+    assert invoke("evaluate", tmp_path / "out.zarr", "--reference", "truth").exit_code == 0
+    table[::-1].to_csv(source, index=False)
+    assert "has changed since" in invoke("evaluate", tmp_path / "out.zarr", "--reference", "truth").output

@@ -5,6 +5,7 @@ from itertools import combinations, product
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import full_coassociation, label_tables, noisy_members
 from hypothesis import given
@@ -118,3 +119,10 @@ def test_mistakes_are_named():
 def test_items_that_the_reference_leaves_out_get_no_pivot(gap, criterion):
     assert cd.pivots([[0], [0], [1], [1], [2]], ["a", "a", "b", "b", gap], criterion).tolist() == [0, 2]
     assert cd.pivots([[0]], [gap], criterion).tolist() == []
+
+
+def test_a_reference_that_lacks_an_id_is_not_matched_by_position():
+    members = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 0, 1, 1]}, list("pqrs"))
+    assert cd.pivots(members, pd.Series([1, 0, 1, 0], list("rpsq"))).tolist() == [0, 2]
+    with pytest.raises(cd.InputError, match="lacks or repeats"):
+        cd.pivots(members, pd.Series([1, 0, 1, 0], list("rpsx")))

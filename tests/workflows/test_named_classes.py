@@ -349,3 +349,12 @@ def test_arrays_match_their_names_as_files_do():
     assert cd.fuse([{2: inside, 10: [[0, 1]]}]).labels.tolist() == [[2, 10]]
     with pytest.raises(cd.InputError, match="not an array"):
         cd.fuse([{"x": inside, "y": [[1], [1, 2]]}])
+
+
+def test_layers_leave_the_store_when_classes_no_longer_overlap(tmp_path):
+    for tumour_centre, has_layers in (((30, 30), True), ((80, 80), False)):
+        for expert in ("ann", "bob"):
+            save(tmp_path / f"in/{expert}/x/liver.png", disc(20, (30, 30)))
+            save(tmp_path / f"in/{expert}/x/tumour.png", disc(5, tumour_centre))
+        cd.fuse_corpus(tmp_path / "in/{expert}/{image}/{class}.png", tmp_path / "out.zarr")
+        assert (tmp_path / "out.zarr/images/x/layer_0").exists() == has_layers

@@ -127,13 +127,17 @@ def _opened_again[Prepared](
 ) -> Iterator[tuple[Prepared, Workspace, str]]:
     """Open a store's input as `opened_table` does, once it is sure that it is as it was."""
     table = TableFiles.of(header)
+    _check_is_unchanged(table, header)
+    with table.snapshot.explaining_errors(), opened_table(table, on_disk, prepare, worker_options, output) as opened:
+        yield opened
+    table.snapshot.check_unchanged()
+
+
+def _check_is_unchanged(table: TableFiles, header: ClusteringHeader) -> None:
     if table.stamp != header.stamp:
         raise InputError(
             f"{header.source} has changed since it was read, or that was by an earlier version: run {header.job} again"
         )
-    with table.snapshot.explaining_errors(), opened_table(table, on_disk, prepare, worker_options, output) as opened:
-        yield opened
-    table.snapshot.check_unchanged()
 
 
 def evaluate_clustering(
@@ -173,7 +177,10 @@ def _read_reference(header: ClusteringHeader, reference: str, consensus: Consens
     if suffix_of(reference.removesuffix(".gz")) in TABLE_FORMAT_OF and files.exists(url := absolute(reference)):
         matrix = read_matrix(TableSource(url, features=False))
     else:
-        own = TableFiles.of(header).source
+        table = TableFiles.of(header)
+        if consensus.item_ids is None:  # only their order then says which row is which item
+            _check_is_unchanged(table, header)
+        own = table.source
         matrix = read_matrix(TableSource(own.source, False, (reference,), (), own.id_column, own.header))
     if matrix.values.shape[1] != 1:
         raise InputError(f"a reference is one column of labels, but {reference} has {matrix.values.shape[1]}")
