@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(firstword $(shell command -v python$$(cat .python-version)) python3)
 BIN := .venv/bin
 
 # Tests run more threads than there are cores, so idle threads of OpenMP and OpenBLAS must sleep instead of spinning.

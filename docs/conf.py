@@ -1,5 +1,7 @@
 """Sphinx's settings. `make docs` builds the manual into docs/_site."""
 
+import re
+
 from sphinx.util.docutils import SphinxDirective
 
 from consensus_dask.options import formats, methods
@@ -14,7 +16,9 @@ myst_heading_anchors = 3
 default_role = "literal"  # which is what single backticks mean in the docstrings
 autodoc_typehints = "none"  # the docstrings give the types, with their shapes
 autodoc_member_order = "bysource"
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
+napoleon_use_param = False  # so that several names may share one entry
+smartquotes = False  # which would turn the two hyphens of an option into a dash
 
 
 def method_rows(command):
@@ -52,6 +56,12 @@ def table_directive(rows_of):
     return Table
 
 
+def link_pages(_app, _what, _name, _value, _options, lines):
+    """Turn the paths of pages in a docstring into links."""
+    lines[:] = [re.sub(r"docs(/[\w/-]+)\.md", r":doc:`\1`", line) for line in lines]
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", link_pages)
     app.add_directive("method-table", table_directive(method_rows))
     app.add_directive("format-table", table_directive(format_rows))

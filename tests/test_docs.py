@@ -121,3 +121,7 @@ def test_every_public_signature_can_be_inspected():
     members = [member for value in public if isinstance(value, type) for member in vars(value).values()]
     functions = list(filter(inspect.isfunction, [*public, *members]))
     assert len(functions) > 20 and all(map(inspect.signature, functions))
+
+
+def test_the_reference_has_every_public_name():
+    assert set(cd.__all__) <= set(re.findall(r"\w+", (ROOT / "docs/reference/python.md").read_text()))

@@ -182,6 +182,7 @@ def cluster_command(features: str, k: int | None, method: str, **given: Any) -> 
 @click.option(
     "--features-in",
     "chosen_features_in",
+    metavar="columns|rows",
     type=click.Choice(["columns", "rows"]),
     help="Give rows where each column is an item. [default: as for cluster; for AnnData, columns]",
 )

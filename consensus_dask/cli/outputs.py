@@ -14,6 +14,7 @@ from consensus_dask.options.formats import EXPORTED_FORMATS, EXPORTED_TABLES
 @click.option(
     "--format",
     "mask_format",
+    metavar="|".join(EXPORTED_FORMATS),
     type=click.Choice(EXPORTED_FORMATS),
     help="The format of the masks or objects. [default: the input's]",
 )

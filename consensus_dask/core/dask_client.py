@@ -43,8 +43,7 @@ def current_client() -> Client | None:
 
 
 def workers_are_elsewhere() -> bool:
-    """Tell whether the caller's client has a scheduler that listens beyond this machine."""
-    if (client := current_client()) is None or client.scheduler is None:
-        return False
-    address = urlsplit(str(client.scheduler.address))
-    return address.scheme != "inproc" and address.hostname not in ("127.0.0.1", "::1", "localhost")
+    """Tell whether any of the client's workers listens beyond loopback, and so may be on another machine."""
+    client = current_client()
+    addresses = [urlsplit(str(address)) for address in client.nthreads()] if client else []
+    return any(each.scheme != "inproc" and each.hostname not in ("127.0.0.1", "::1", "localhost") for each in addresses)

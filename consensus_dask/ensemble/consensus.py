@@ -165,7 +165,7 @@ class Consensus:
 
     @property
     def items(self) -> pd.DataFrame:
-        """A row for each item, indexed by its id: `label`, `confidence`, `second_best` and `margin`."""
+        """A row for each item, indexed by its id, with `label`, `confidence`, `second_best` and `margin`."""
         return self._table_of({name: getattr(self, name) for name in self.item_arrays}, self.ids)
 
     def items_in_pieces(self) -> Iterator[pd.DataFrame]:

@@ -26,6 +26,8 @@ SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
 }
+# Dask gives up a worker for good if it is absent 15 s after it died, as it is if it has just died again.
+LOCAL_SETTINGS = {"distributed.deploy.lost-worker-timeout": "365d"}
 PRELOAD_SETTINGS = ("distributed.nanny.preload", "distributed.worker.preload")
 LOCAL_WORKER = """
 import gc, signal
@@ -73,6 +75,7 @@ def cluster(worker_options: WorkerOptions, worthwhile: bool = True) -> Iterator[
             )
             client, where = Client(jobs), "on " + count(workers, f"{worker_options.cluster} worker")
         else:
+            stack.enter_context(dask.config.set(LOCAL_SETTINGS))
             local = stack.enter_context(_start_local_cluster(worker_options.workers))
             client, where = Client(local), "on " + count(len(local.workers), "local worker")
         stack.enter_context(client)

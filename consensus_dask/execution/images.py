@@ -18,6 +18,7 @@ from consensus_dask.segmentation.image import Masks
 FEW_IMAGES = 250
 FEW_BYTES = 2**22
 FEW_REMOTE_FILES = 20  # each of which costs several requests
+WORKER_DIED = "its worker died each time, perhaps for lack of memory"
 Progress = Callable[[int, int], None]
 """Called with the number of images done so far, and the number of all."""
 
@@ -89,7 +90,7 @@ def for_each_image[Item: HasInputs, Outcome](
         if isinstance(outcome, NeedsTiles):
             outcome = _in_tiles(work, image)
         if isinstance(outcome, WorkerDied | NeedsTiles):
-            outcome = Failure(f"its worker died each time, perhaps for lack of memory ({', '.join(image.urls)})")
+            outcome = Failure(f"{WORKER_DIED} ({', '.join(image.urls)})")
         yield image, outcome
         if progress:
             progress(done, len(images))
@@ -134,6 +135,6 @@ def _attempt[Item: HasInputs, Outcome](work: Callable[[Item], Outcome], image: I
     except Exception as error:  # such as a damaged chunk of an input, which shows only when a tile is read
         if isinstance(error, OSError | CancelledError) or is_storage_trouble(error):
             raise
-        cause = f"{type(error).__name__}: {error}"
+        cause = WORKER_DIED if type(error).__name__ == "KilledWorker" else f"{type(error).__name__}: {error}"
     names_a_file = not image.urls or any(url in cause for url in image.urls)
     return Failure(cause if names_a_file else f"{cause} ({', '.join(image.urls)})")

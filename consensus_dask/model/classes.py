@@ -6,7 +6,7 @@ from consensus_dask.core.grouping import group_argmax, safe_divide
 from consensus_dask.core.jit import kernel
 from consensus_dask.core.types import Array, Bools, Floats, Ints
 from consensus_dask.errors import InputError
-from consensus_dask.model.agreement import count_pair_agreement, scores_from_pair_counts, votes_needed
+from consensus_dask.model.agreement import votes_needed
 from consensus_dask.model.atoms import NO_VOTE, Atoms
 from consensus_dask.options.quorum import Quorum
 
@@ -147,9 +147,3 @@ def _add_confusion_counts(labels: Array, atom: Ints, true_class: Ints, weight: F
 def normalise_confusion(counts: Floats) -> Floats:
     """Turn confusion counts (n_experts, n_classes, n_classes) into P(given class | true class). Empty rows stay 0."""
     return safe_divide(counts, counts.sum(axis=2, keepdims=True), 0.0)
-
-
-def class_fineness(counts: Floats) -> Floats:
-    """Return each expert's θ0 − θ1 over all pairs of pixels, from confusion counts (n_experts, true, given)."""
-    squares = [(table**2).reshape(len(counts), -1).sum(axis=1) for table in (counts, counts.sum(1), counts.sum(2))]
-    return scores_from_pair_counts(*count_pair_agreement(counts.sum(axis=(1, 2)), *squares))["fineness"]

@@ -107,10 +107,10 @@ def _enter_annotation(shapes: ShapeBuilder, entry: Annotation, reading: int, nam
 
 
 def _is_mask(array: Array) -> bool:
-    """Tell a mask from an array of coordinates. A mask has one value beside 0, and more than the columns x and y."""
+    """Tell a mask from an array of coordinates. A mask has one value beside 0, and several rows and columns."""
     if array.dtype in (bool, np.uint8):
         return True
-    return array.ndim == 2 and array.shape[1] > 2 and len(np.unique(array[array != 0])) <= 1
+    return array.ndim == 2 and min(array.shape) > 2 and len(np.unique(array[array != 0])) <= 1
 
 
 def as_annotation(item: Item, size: Size) -> Entry:

@@ -29,7 +29,10 @@ class CombineMethod(NamedTuple):
     has_prior: bool = False
 
 
-FBES_PAPER = "The paper that introduces Fineness Based Ensemble Segmentation."
+FBES_PAPER = (
+    "The paper that introduces Fineness Based Ensemble Segmentation (FBES). This package does not know its title and "
+    "authors, so look them up before you cite it."
+)
 VOI_PAPER = 'Meilă, "Comparing clusterings: an information based distance", Journal of Multivariate Analysis 98, 2007.'
 SHAPE_AVERAGING_PAPER = 'Rohlfing and Maurer, "Shape-based averaging", IEEE Transactions on Image Processing 16, 2007.'
 CLIQUE_PAPER = (

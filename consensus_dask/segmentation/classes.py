@@ -7,7 +7,7 @@ from consensus_dask.core.types import Array, Floats, Ints
 from consensus_dask.errors import InputError
 from consensus_dask.model.atoms import NO_VOTE, Atoms
 from consensus_dask.model.binary_masks import find_class_atoms, find_unlikely_values
-from consensus_dask.model.classes import ClassVotes, class_fineness, normalise_confusion
+from consensus_dask.model.classes import ClassVotes, normalise_confusion
 from consensus_dask.model.pairs import count_class_pairs
 from consensus_dask.model.reliability import confusions_with_others
 from consensus_dask.options import Options
@@ -107,9 +107,10 @@ def _score_experts(votes: ClassVotes, with_others: Floats, with_consensus: Float
         summed: Floats = counts.sum(axis=(1, 2))
         return summed
 
+    drawn, there = pixels(with_consensus[..., is_marked]), pixels(with_consensus[:, is_marked])
     return {
         "reliability": Score.of(2 * shared, pixels(true_foreground) + pixels(with_others[..., is_marked]), is_compared),
-        "fineness": Score(class_fineness(with_consensus)),
+        "fineness": Score(safe_divide(drawn - there, drawn + there, 0.0), drawn + there),
         "sensitivity": Score.of(pixels(true_foreground[..., is_marked]), pixels(true_foreground), is_compared),
         "specificity": Score.of(pixels(true_background[..., ~is_marked]), pixels(true_background), is_compared),
     }

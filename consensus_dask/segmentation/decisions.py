@@ -74,7 +74,7 @@ def infer_kind(sample: Sequence[KindEvidence], options: Options) -> tuple[Option
         value = max(value for image in ids for value in image.foreground)
         raise InputError(
             f"the masks are binary, and their border is mostly {value}, not 0. "
-            f"If the background is {value}, give that as background; if it is 0, give the kind 'classes'."
+            f"If the background is {value}, give --background {value}; if it is 0, give --kind classes."
         )
     kind, reason = decide_kind(ids)
     return options.of_kind(kind), reason

@@ -79,7 +79,7 @@ class Results[Result](Mapping[str, Result]):
 
     @property
     def images(self) -> pd.DataFrame:
-        """A row an image, most disputed first, with its `dispute` and its number of `experts`.
+        """A row for each image, most disputed first, with its `dispute` and its number of `experts`.
 
         It is `unchecked` if no second mask or correction bears it out. `corrected`, `optimal`, `gap` and `converged`
         are as in `Fusion`.
@@ -93,7 +93,7 @@ class Results[Result](Mapping[str, Result]):
 
     @property
     def experts(self) -> pd.DataFrame:
-        """A row an expert, with their scores pooled over the images; or `scores`, where names are not pooled.
+        """A row for each expert, with their scores pooled over the images; or `scores`, where names are not pooled.
 
         `reliability_low` and `reliability_high` are a 95% interval. `standing` says whether the corpus shows the expert
         to be "above" or "below" the one in the middle, or leaves them "level".
@@ -102,13 +102,13 @@ class Results[Result](Mapping[str, Result]):
 
     @property
     def suspects(self) -> pd.DataFrame:
-        """A row a mask, the likeliest mistakes first: those that fall short for their expert and their image."""
+        """A row for each mask, first those that fall furthest short of their expert and of their image."""
         return self.checked_tables().suspects
 
     @property
     @abstractmethod
     def pairs(self) -> pd.DataFrame:
-        """A row for each two experts who met: their `agreement`, over how many `images` and `pixels` or `objects`."""
+        """A row for each two experts who met, with their `agreement` and the amount of work behind it."""
 
     @property
     @abstractmethod

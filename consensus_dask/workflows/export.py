@@ -89,6 +89,7 @@ def _export(
         plan.write(progress)
         _write_documents(documents, folder)
 
+    remove_partial_files(urls)  # of workers that died meanwhile
     if overwrite and not damaged:  # while a record is damaged, an earlier export may hold the only copy of its mask
         folder.remove_out_of_date(set(identities.values()), set(urls), protected)
     folder.save_list()

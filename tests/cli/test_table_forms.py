@@ -194,3 +194,23 @@ def test_parts_may_differ_in_order_and_gaps_but_not_repeat_their_items(tmp_path)
         pd.DataFrame({"id": list("pqr"), "cluster": [0, 0, 1]}).to_parquet(tmp_path / f"each/{name}.parquet")
     assert "{expert}.parquet" in run(tmp_path, "each")[1]
     assert run(tmp_path, "each/{expert}.parquet")[0].labels.tolist() == [0, 0, 1]
+
+
+ROWS = [f"#{at},{at % 3},{at % 3 + 1},{at % 3}" for at in range(400)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([*ROWS[:150], "id,a,b,c", *ROWS[150:300], "id,a,b,c", *ROWS[300:]], "files were joined"),
+        ([*ROWS[:250], "id,a,b,c", *ROWS[250:300], "id,a,b,c", *ROWS[300:]], "files were joined"),
+        ([*ROWS, ",399,799,399"], "summary"),
+        ([*ROWS, "Total,399,799,399", "Source: lab,,,"], "summary"),
+        ([*ROWS[:300], '"x,0,1,0', *ROWS[300:310], '"y,0,1,0', *ROWS[310:]], "is not closed"),
+        ([*ROWS, "#400,1,2,1,1"], "#400"),
+    ],
+)
+def test_no_row_is_added_or_lost_in_silence(tmp_path, rows, cause):
+    (tmp_path / "a.csv").write_text("\n".join(["id,a,b,c", *(row.replace("#", "n") for row in rows[:-1]), rows[-1]]))
+    ran = invoke("combine", tmp_path / "a.csv", tmp_path / "out.zarr")
+    assert ran.exit_code == 1 and cause in ran.output, ran.output

@@ -11,17 +11,19 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
 import zarr
-from distributed import WorkerPlugin
+from distributed import WorkerPlugin, default_client
 from helpers import COMMAND, CRASH, contents, finished_images, invoke, noisy_members, run, started, until, write_corpus
 
 import consensus_dask as cd
 from consensus_dask.execution import batches
+from consensus_dask.execution.clusters import cluster
 from consensus_dask.io.corpus.find import find_corpus
 from consensus_dask.io.corpus.images import Inputs
-from consensus_dask.options import Options
+from consensus_dask.options import Options, WorkerOptions
 from consensus_dask.store import lock
 from consensus_dask.store.layout import Store
 from consensus_dask.store.schema import as_settings
@@ -227,3 +229,10 @@ def test_few_tasks_are_in_flight(client):
 def test_a_late_worker_of_another_version_does_no_work():
     with pytest.raises(cd.Stopped, match="same version"):
         batches._run_one_batch("consensus-dask 0.0.1", pickle.dumps((pytest.fail, ["it ran"])))
+
+
+def test_a_local_worker_that_keeps_dying_is_never_given_up():
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "10ms"}), cluster(WorkerOptions(workers=1)):
+        client = default_client()
+        client.run(os._exit, 1, on_error="ignore")
+        assert client.submit(abs, -1).result(timeout=60) == 1

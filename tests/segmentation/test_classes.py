@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import cells, scaled, stacks
+from helpers import cells, disc, scaled, stacks
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
@@ -49,14 +49,10 @@ def test_staple_equals_em_on_every_pixel():
     assert result.experts["reliability"].is_monotonic_decreasing
 
 
-def test_fineness_equals_that_over_all_pairs_of_pixels():
-    from sklearn.metrics import pair_confusion_matrix
-
-    _, masks = noisy_masks([0.9, 0.8, 0.7])
-    result = cd.fuse(masks, method="vote")
-    pairs = pair_confusion_matrix(result.labels.ravel(), masks[0].ravel())
-    theta = np.diag(pairs) / pairs.sum(axis=1)
-    assert result.experts["fineness"][0] == pytest.approx(theta[0] - theta[1])
+def test_fineness_says_who_marks_more_than_the_consensus():
+    masks = [disc(radius) for radius in (8, 10, 13)]
+    result, areas = cd.fuse(masks, method="vote"), np.sum(masks, axis=(1, 2), dtype=int)
+    assert result.experts["fineness"].tolist() == pytest.approx((areas - areas[1]) / (areas + areas[1]))
 
 
 @pytest.mark.parametrize("method", METHODS)

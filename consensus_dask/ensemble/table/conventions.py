@@ -141,14 +141,25 @@ def find_id_columns(
 
 
 def check_last_rows(ids: pd.Index[Any], values: pd.DataFrame) -> None:
-    """Raise if a table's last row is called a summary, and adds up as one or follows another."""
-    if len(ids) > 1 and SUMMARY.fullmatch(str(ids[-1])):
-        cells = as_floats(values.to_numpy().ravel()).reshape(values.shape)
-        above = np.nan_to_num(cells[:-1])
+    """Raise if a table ends in a summary: a row so called that adds up as one, or a row of sums with no id."""
+    while len(ids) > 2 and not SUMMARY.fullmatch(str(ids[-1])) and _is_blank(values.iloc[-1]):  # a note below the table
+        ids, values = ids[:-1], values[:-1]
+    if len(ids) < 2 or not (SUMMARY.fullmatch(str(ids[-1])) or (len(ids) > 2 and ids[-1] == "")):
+        return
+    cells = as_floats(values.to_numpy().ravel()).reshape(values.shape)
+    above = np.nan_to_num(cells[:-1])
+    fits = np.isclose(cells[-1], [above.sum(0), above.mean(0), [len(above)] * above.shape[1]], 0.01, 0.05)
+    if ids[-1] == "":
+        is_summary = fits[0].all()
+    else:
         is_blank = np.isnan(cells[-1]) & ~values[:-1].eq(values.iloc[-1]).any()
-        fits = np.isclose(cells[-1], [above.sum(0), above.mean(0), [len(above)] * above.shape[1]], 0.01, 0.05).any(0)
-        if (fits | is_blank).mean() >= 0.5 or SUMMARY.fullmatch(str(ids[-2])):
-            raise InputError(f"its last row, {ids[-1]!r}, looks like a summary and not an item: remove it")
+        is_summary = (fits.any(0) | is_blank).mean() >= 0.5 or SUMMARY.fullmatch(str(ids[-2]))
+    if is_summary:
+        raise InputError(f"its last row, {ids[-1]!r}, looks like a summary and not an item: remove it")
+
+
+def _is_blank(row: pd.Series[Any]) -> bool:
+    return bool((row.isna() | (row == "")).all())
 
 
 def split_off_ids(frame: Frame, id_columns: list[int]) -> tuple[Frame, pd.Index[Any] | None]:

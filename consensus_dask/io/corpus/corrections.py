@@ -33,6 +33,11 @@ def with_corrections(images: KeyedList[Image], inputs: Inputs, remembered: Colle
     for source in inputs.corrections:
         found = _find_corrections(source, images, inputs.exclude, is_new=source not in remembered)
         log.info("Taking the corrections of %s from %s.", count(len(found), "image"), source)
+        if overruled := sorted(found.keys() & corrections.keys()):
+            message = (
+                "%s overrules the other corrections of %s. To use another, remove this one or name the other last."
+            )
+            log.warning(message, source, listed(overruled))
         corrections |= found
     exports = {folder: ExportedFiles(folder) for folder in map(fixed_folder, inputs.corrections)}
     return images_on_disk(_corrected(image, corrections.get(image.name, []), exports) for image in images)

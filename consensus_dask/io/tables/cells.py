@@ -56,6 +56,8 @@ def labels_of_texts(distinct: pd.Series[Any], sizes: Array, delimiter: str) -> A
     for code, text in enumerate(texts):
         number = Decimal(text) if DECIMAL.fullmatch(text) and not n_words else None
         is_lone = is_word[code] and sizes[code] == 1 and (are_stray or (code == 0 and n_words == 1 < n_filled - 1))
+        if is_word[code] and are_stray and text == distinct.name:
+            raise _bad_cell(distinct, code, "its headings recur there, so remove them where files were joined")
         if is_lone or MISWRITTEN.fullmatch(text) or (number and number >= MIN_ROUNDED and "E" in str(number)):
             raise _bad_cell(distinct, code, "correct or empty that cell, or remove a row of units")
         exact = text if number is None else int(number) if number == int(number) else float(number)

@@ -16,7 +16,7 @@ from consensus_dask.ensemble.table.conventions import is_header, looks_like
 from consensus_dask.errors import InputError
 from consensus_dask.io import files
 from consensus_dask.io.tables import Matrix, TableSource
-from consensus_dask.io.tables.cells import MISSING
+from consensus_dask.io.tables.cells import MISSING, NUMBER
 from consensus_dask.io.tables.columns import matrix_from_frame
 
 DELIMITERS = "\t;,|"  # in order of preference, where several fit equally well
@@ -63,10 +63,13 @@ class Dialect(NamedTuple):
         """Return the cells below the skipped lines as they are written, in columns that are named by their numbers."""
 
         def on_ragged_row(row: pyarrow.csv.InvalidRow) -> str:
-            return "skip" if row.text.startswith("#") or not row.text.strip(f" {self.delimiter}") else "error"
+            # An id may start with # too. Such a row, with a cell too many or too few, is no comment.
+            may_be_item = re.match(r"#\d", row.text) and row.actual_columns > 1
+            is_comment = row.text.startswith("#") and not may_be_item
+            return "skip" if is_comment or not row.text.strip(f" {self.delimiter}") else "error"
 
         numbers = list(map(str, range(self.width)))
-        return pyarrow.csv.read_csv(
+        table = pyarrow.csv.read_csv(
             stream,
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=MAX_LINE_BYTES, skip_rows=self.n_skipped, column_names=numbers
@@ -76,6 +79,16 @@ class Dialect(NamedTuple):
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(numbers, pa.string())),
         )
+        self._check_quotes_hide_no_rows(table)
+        return table
+
+    def _check_quotes_hide_no_rows(self, table: pa.Table) -> None:
+        """Raise if a cell holds whole rows, as it does from one quote that was never closed to the next."""
+        for column in table.columns[: HEAD_COLUMNS if self.width > 2 else 0]:
+            for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
+                first, *inner, _ = cell.split("\n")
+                if inner and all(line.count(self.delimiter) == self.width - 1 for line in inner):
+                    raise InputError(f"the quote before {first[:40]!r} is not closed, and would hide the rows below it")
 
     def as_frame(self, table: pa.Table) -> tuple[pd.DataFrame, list[int]]:
         """Return what `parse` gave, trimmed and without the columns that hold nothing; and the others' positions."""
@@ -112,6 +125,11 @@ def _find_headings(
 
     def is_header_at(at: int, must_be_sure: bool = False) -> bool | None:
         plain = [["" if cell in MISSING else cell for cell in row[:HEAD_COLUMNS]] for row in full_rows(at)]
+        others = [row for row in plain[1:] if row != plain[0]]
+        # Words above columns of numbers are headings, even if they recur where several files were joined.
+        recurs = 0 < len(plain) - 1 - len(others) < len(others) / 4 and len(set(plain[0])) == len(plain[0]) > 1
+        if recurs and not re.match(NUMBER, plain[0][-1]) and all(re.match(NUMBER, row[-1] or "0") for row in others):
+            raise InputError(f"its headings, {plain[0][:4]}, recur further down: remove them where files were joined")
         return is_header(plain[0], plain[1:], must_be_sure)
 
     def full_rows(start: int) -> list[list[str]]:

@@ -33,6 +33,7 @@ PIECE_BYTES = 2**22  # Shorter pieces make more tasks, and longer ones more rows
 # The first rows, by which the columns are judged, take up to so many bytes. If those hold too few rows, the file is
 # read whole.
 MAX_HEAD_BYTES, MIN_HEAD_ROWS = 2**26, 1_000
+LAST_ROWS = 8  # among which a row of totals is looked for, since notes may follow it
 
 
 class Lines(NamedTuple):
@@ -66,12 +67,12 @@ class Lines(NamedTuple):
 class Survey(NamedTuple):
     """What some consecutive pieces hold.
 
-    `n_rows` has each piece's rows, and `last_id` is the last row's id. `must_be_whole` says that the pieces can't be
-    read apart. The other arrays have an element for each distinct `text` of each `column` of labels.
+    `n_rows` has each piece's rows, and `may_end_in_summary` is about the last rows' ids. `must_be_whole` says that the
+    pieces can't be read apart. The other arrays have an element for each distinct `text` of each `column` of labels.
     """
 
     n_rows: Ints
-    last_id: str
+    may_end_in_summary: bool
     must_be_whole: bool
     column: Ints
     text: Array
@@ -90,7 +91,7 @@ class Survey(NamedTuple):
         first = group_first_index(entry, len(distinct))
         return cls(
             np.concatenate([survey.n_rows for survey in surveys]),
-            next((survey.last_id for survey in reversed(surveys) if survey.n_rows.any()), ""),
+            next((survey.may_end_in_summary for survey in reversed(surveys) if survey.n_rows.any()), False),
             any(survey.must_be_whole for survey in surveys),
             *(column[first], text[first], first_row[first], group_sums(entry, size)),
         )
@@ -120,7 +121,7 @@ def read(source: TableSource, n_bytes: int, workspace: Workspace) -> Matrix | No
     fields_without_commas = fields if source.features and not has_commas else []
     survey_piece = partial(_survey, label_fields, empty_fields, fields_without_commas)
     survey, _ = workspace.run(survey_piece, Survey.merged, pieces)
-    if survey.must_be_whole or SUMMARY.fullmatch(survey.last_id) or not fields:
+    if survey.must_be_whole or survey.may_end_in_summary or not fields:
         return None
     if source.features:
         convert: partial[Any] = partial(_as_features, names, dialect.delimiter, has_commas)
@@ -147,12 +148,13 @@ def _survey(
         encoded = table[field].combine_chunks().dictionary_encode()
         codes, texts = encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_numpy(zero_copy_only=False)
         found.append((np.full(len(texts), at), texts, group_first_index(codes, len(texts)), np.bincount(codes) * 1.0))
-    last_id = table[piece.id_field][-1].as_py() if piece.id_field and len(table) else ""
+    last_ids = table[piece.id_field][-LAST_ROWS:].to_pylist() if piece.id_field else []
+    may_end_in_summary = any(not each or SUMMARY.fullmatch(each) for each in last_ids)
     must_be_whole = is_cut_in_a_cell or any(has_text(pc.utf8_trim_whitespace(table[field])) for field in empty_fields)
     if fields_without_commas and piece.dialect.delimiter != "," and b"," in content:
         cells = text_frame([pc.utf8_trim_whitespace(table[at]) for at in fields_without_commas], fields_without_commas)
         must_be_whole |= shows_decimal_commas(cells, piece.dialect.delimiter)
-    return Survey(np.array([len(table)]), last_id, must_be_whole, *joined(found)), {}
+    return Survey(np.array([len(table)]), may_end_in_summary, must_be_whole, *joined(found)), {}
 
 
 def _read_labels(survey: Survey, names: Sequence[Hashable], delimiter: str) -> tuple[list[pa.Array], Array]:

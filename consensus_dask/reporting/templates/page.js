@@ -19,7 +19,7 @@ for (const card of document.querySelectorAll("article")) {
   const layers = [...card.querySelectorAll(".layers i")];
   card.querySelectorAll(".names button").forEach((name, place) => {
     const showAlone = (alone) => () => layers.forEach((layer, other) => (layer.hidden = alone && other !== place));
-    for (const event of ["pointerenter", "focus"]) name.addEventListener(event, showAlone(true));
+    for (const event of ["pointerenter", "focus", "click"]) name.addEventListener(event, showAlone(true));
     for (const event of ["pointerleave", "blur"]) name.addEventListener(event, showAlone(false));
   });
 }
