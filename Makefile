@@ -10,8 +10,9 @@ export OPENBLAS_THREAD_TIMEOUT ?= 4
 demo: .venv/installed
 	$(BIN)/consensus-dask demo
 
+# Reordered by their number of tests, the files of few and slow ones would come last, and leave one core idle.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # These start real servers, and need root and the programs that docs/guides/clusters.md lists.
 # Each has a network of its own, so they can run beside other tests. Two copies of test-storage can't, since SeaweedFS

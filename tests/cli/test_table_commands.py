@@ -166,7 +166,7 @@ def test_a_store_is_kept_redone_or_refused(tmp_path):
     first = contents(out)
     assert zarr.open_array(out / "coassociation")[:] == pytest.approx(full_coassociation(LABELS))
     assert "Already finished" in invoke("combine", table, out, "--coassociation").output
-    assert "k None, not 2" in invoke("combine", table, out, "-k", 2).output
+    assert "k unset, not 2" in invoke("combine", table, out, "-k", 2).output
     assert "distinct rows" in invoke("combine", table, out, "-k", 90, "--overwrite").output
     assert "inside the store" in invoke("combine", out / "coassociation", out, "--overwrite").output
     assert "results of combine" in invoke("fuse", write_corpus(tmp_path / "masks", 1), out).output

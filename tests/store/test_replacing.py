@@ -16,7 +16,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from helpers import COMMAND, contents, invoke, save, small_corpus
 
 import consensus_dask as cd
-from consensus_dask.workflows import fuse as workflow
+from consensus_dask.workflows.fusing import image_worker
 
 
 @pytest.fixture
@@ -211,8 +211,8 @@ def test_an_input_that_changes_while_it_is_fused_fails_its_image(tmp_path, patte
         change(tmp_path / "in/bob/b.png") if image.name == "b" else None
         return masks
 
-    read_image = workflow.read_image
-    monkeypatch.setattr(workflow, "read_image", read_and_change)
+    read_image = image_worker.read_image
+    monkeypatch.setattr(image_worker, "read_image", read_and_change)
     ran = invoke("fuse", pattern, out, "--kind", "segments")
     assert ("b.png changed while" in ran.output) == fails == ("b" not in cd.open_results(out))
 

@@ -33,8 +33,13 @@ def test_the_store_holds_what_fuse_returns(pattern, out, method):
     assert np.array_equal(stored.labels, direct.labels) and np.array_equal(stored.confidence, direct.confidence)
     assert stored.experts.equals(direct.experts.sort_index()) and stored.dispute == direct.dispute
     assert method == "median" or np.array_equal(stored.confusion, direct.confusion[np.argsort(direct.experts.index)])
-    mean = np.mean([result.experts["fineness"] for result in results.values()], axis=0)
-    assert results.experts["fineness"].tolist() == pytest.approx(mean)
+    if method == "median":
+        pooled = np.mean([result.experts["fineness"] for result in results.values()], axis=0)
+    else:
+        drawn = np.sum([np.count_nonzero(cells(image), axis=(1, 2)) for image in range(3)], axis=0)
+        there = sum(np.count_nonzero(result.labels) for result in results.values())
+        pooled = ((drawn - there) / (drawn + there))[np.argsort(direct.experts.index)]
+    assert results.experts["fineness"].tolist() == pytest.approx(pooled)
 
 
 def test_plain_zarr_reads_it_and_it_is_valid_ome_zarr(pattern, out):

@@ -83,11 +83,15 @@ class Dialect(NamedTuple):
         return table
 
     def _check_quotes_hide_no_rows(self, table: pa.Table) -> None:
-        """Raise if a cell holds whole rows, as it does from one quote that was never closed to the next."""
-        for column in table.columns[: HEAD_COLUMNS if self.width > 2 else 0]:
+        """Raise if a cell holds the rest of its row and whole further rows, as between two quotes that were not closed.
+
+        In the last column no rest of a row shows that, so such a cell is taken for the valid text that it may be.
+        """
+        for at, column in enumerate(table.columns[: min(HEAD_COLUMNS, self.width - 1)]):
             for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
                 first, *inner, _ = cell.split("\n")
-                if inner and all(line.count(self.delimiter) == self.width - 1 for line in inner):
+                holds_rest_of_row = first.count(self.delimiter) == self.width - 1 - at
+                if inner and holds_rest_of_row and all(line.count(self.delimiter) == self.width - 1 for line in inner):
                     raise InputError(f"the quote before {first[:40]!r} is not closed, and would hide the rows below it")
 
     def as_frame(self, table: pa.Table) -> tuple[pd.DataFrame, list[int]]:
