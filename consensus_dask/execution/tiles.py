@@ -4,9 +4,11 @@ A first pass finds each tile's cells, which are stitched into the table that the
 give. Once a method has labelled that table, a second, lazy pass paints the result tile by tile.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import cast
 
 import dask.array as da
 import numpy as np
@@ -56,13 +58,16 @@ class TiledMasks(Masks):
 
     def find_regions(self, connected: bool) -> Regions:
         """Return the regions on which every mask is constant, found tile by tile."""
-        arrays = [
-            array if isinstance(array, da.Array) else da.from_array(array, self.chunks, name=False)
-            for array in self.arrays
-        ]
-        return RegionsInTiles(
-            [array.rechunk(self.chunks) for array in arrays], self.sources, connected, self.checkpoints
-        )
+        arrays = [self._as_dask(array).rechunk(self.chunks) for array in self.arrays]
+        return RegionsInTiles(arrays, self.sources, connected, self.checkpoints)
+
+    def _as_dask(self, array: LazyOrArray) -> da.Array:
+        """Wrap a mask for Dask. A stored chunk that is larger than a tile is decoded once, and not for each tile."""
+        if isinstance(array, da.Array):
+            return array
+        stored = normalize_chunks(getattr(array, "chunks", None) or self.chunks, array.shape)
+        blocks = stored if math.prod(map(max, stored)) > TILE_PIXELS else self.chunks
+        return cast(da.Array, da.from_array(array, blocks, name=False))
 
 
 class RegionsInTiles:

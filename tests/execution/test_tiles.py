@@ -96,3 +96,19 @@ def test_a_stopped_huge_image_repeats_no_finished_tile(kind, tmp_path, monkeypat
     fuse("stopped.zarr")
     assert len(tasks) >= 27 and sorted(noted) == tasks
     assert contents(tmp_path / "stopped.zarr") == contents(tmp_path / "whole.zarr")
+
+
+def test_a_stored_chunk_larger_than_a_tile_is_read_once_a_pass(monkeypatch):
+    monkeypatch.setattr("consensus_dask.execution.tiles.TILE_PIXELS", 64**2)
+    reads = []
+
+    class CountingStore(zarr.storage.MemoryStore):
+        async def get(self, key, *arguments, **options):
+            reads.append(key)
+            return await super().get(key, *arguments, **options)
+
+    masks = cells()[:3]
+    stored = [zarr.create_array(CountingStore(), data=mask, chunks=mask.shape) for mask in masks]
+    labels = cd.fuse(stored, kind="segments").labels
+    assert labels.npartitions == 9 and np.array_equal(labels.compute(), cd.fuse(masks).labels)
+    assert reads.count("c/0/0") == 2 * len(masks)
