@@ -70,7 +70,7 @@ def test_a_small_lesion_that_three_of_four_drew_a_little_apart_is_kept():
 
 @given(stacks(experts=(1, 5)), st.sampled_from([None, 3]), st.randoms(use_true_random=False))
 def test_a_pixel_gets_a_class_that_it_was_given_whatever_the_order(masks, ignore, random):
-    labels = majority(masks, ignore=ignore).labels
+    labels = majority(list(masks), ignore=ignore).labels  # one array of five narrow masks would look like a photograph
     assert (masks == labels).any(axis=0).all()
     is_unanimous = ((masks == labels) | (masks == ignore)).all(axis=0)
     is_disputed = np.any([(a != b) & (a != ignore) & (b != ignore) for a in masks for b in masks], axis=0)
