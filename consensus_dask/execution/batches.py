@@ -33,40 +33,30 @@ def in_batches[Item, Outcome](
     """Run `function` on each item, in batches on the Dask workers, and yield `(item, result)` as they finish.
 
     An item that keeps killing its worker gets a `WorkerDied` as its result. Without a Dask client, the items run in
-    this process, in order. Each process works on `n_threads` items at once.
+    this process, in order, and in `n_threads`.
     """
-    run = partial(_in_threads, function, n_threads)
-    if (client := current_client()) is None:
-        yield from zip(items, run(items), strict=True)
+    client = current_client()
+    if client is None and min(n_threads, len(items)) > 1:
+        with ThreadPoolExecutor(n_threads) as pool:
+            yield from zip(items, pool.map(function, items, buffersize=n_threads), strict=True)
+        return
+    if client is None:
+        yield from ((item, function(item)) for item in items)
         return
     on_dead_workers: list[Item] = []
-    yield from _run_batches(client, run, items, on_dead_workers)
+    yield from _run_batches(client, function, items, on_dead_workers)
     # Dask blames every task that a dying worker held, so each of these gets a last run with no other beside it.
     for item in on_dead_workers:
         died_again: list[Item] = []
-        yield from _run_batches(client, run, [item], died_again)
+        yield from _run_batches(client, function, [item], died_again)
         if died_again:
             yield item, WorkerDied()
 
 
-def _in_threads[Item, Outcome](
-    function: Callable[[Item], Outcome], n_threads: int, items: Sequence[Item]
-) -> Iterator[Outcome]:
-    """Yield the function's result for each item, in order."""
-    if min(n_threads, len(items)) <= 1:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(n_threads) as pool:
-        yield from pool.map(function, items, buffersize=n_threads)
-
-
 def _run_batches[Item, Outcome](
-    client: Client,
-    run: Callable[[Sequence[Item]], Iterator[Outcome]],
-    items: Sequence[Item],
-    on_dead_workers: list[Item],
+    client: Client, function: Callable[[Item], Outcome], items: Sequence[Item], on_dead_workers: list[Item]
 ) -> Iterator[tuple[Item, Outcome]]:
-    """Submit the items to Dask in batches of about `BATCH_SECONDS`, and yield each with the result that `run` gives it.
+    """Submit the items to Dask in batches of about `BATCH_SECONDS`, and yield `(item, function(item))` as they end.
 
     A batch whose worker dies is tried again item by item. An item whose worker dies then is not yielded, but appended
     to the list `on_dead_workers`.
@@ -79,7 +69,7 @@ def _run_batches[Item, Outcome](
 
     def submit(batch: list[Item]) -> None:
         """Start a task for one batch of items, and keep track of its future."""
-        future = client.submit(partial(_run_one_batch, own_build(), cloudpickle.dumps((run, batch))), pure=False)
+        future = client.submit(partial(_run_one_batch, own_build(), cloudpickle.dumps((function, batch))), pure=False)
         batches[future] = batch
         running.add(future)
 
@@ -111,13 +101,13 @@ def _run_batches[Item, Outcome](
 
 
 def _run_one_batch(build: str, packed: bytes) -> tuple[list[Any], float]:
-    """On a worker, run a batch of items. Return the results, and the seconds that they took.
+    """On a worker, apply a function to a batch of items. Return the results, and the seconds that they took.
 
-    `packed` is the pickled pair `(run, items)`, so that the scheduler does not unpack and pack every item again.
+    `packed` is the pickled pair `(function, items)`, so that the scheduler does not unpack and pack every item again.
     `build` identifies the client's version of this package: `Stopped` is raised if the worker's differs.
     """
     if build != own_build():  # a worker that joins late gets batches before it is checked
         raise Stopped(f"a worker has {own_build()}, but the run has {build}: install the same version everywhere")
-    run, batch = cloudpickle.loads(packed)
+    function, batch = cloudpickle.loads(packed)
     started = time.perf_counter()
-    return list(run(batch)), time.perf_counter() - started
+    return [function(item) for item in batch], time.perf_counter() - started

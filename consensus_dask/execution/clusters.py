@@ -26,7 +26,7 @@ SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
 }
-# Dask gives up a worker for good if it is absent 15 s after it died, as it is if it has just died again.
+# By default Dask looks for a worker 15 s after its death, and gives it up for good if it happens to be restarting then.
 LOCAL_SETTINGS = {"distributed.deploy.lost-worker-timeout": "365d"}
 PRELOAD_SETTINGS = ("distributed.nanny.preload", "distributed.worker.preload")
 LOCAL_WORKER = """

@@ -84,7 +84,7 @@ def for_each_image[Item: HasInputs, Outcome](
     """Run `work` on each image, on the Dask workers if there are any, and yield `(image, result)` as they finish.
 
     If one image fails, its result is a `Failure` and the others go on. An error of the storage is raised. `progress` is
-    called after each image with the number done and the total. Each process works on `n_threads` images at once.
+    called after each image with the number done and the total. Without workers, this process uses `n_threads`.
     """
     for done, (image, outcome) in enumerate(in_batches(partial(_attempt, work), images, n_threads), 1):
         if isinstance(outcome, NeedsTiles):

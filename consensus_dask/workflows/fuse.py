@@ -31,7 +31,6 @@ from consensus_dask.workflows.fusing.request import (
 from consensus_dask.workflows.fusing.summary import Overview, Tally, warn_of_lost_masks, warn_of_unmet_quorum
 from consensus_dask.workflows.lifecycle import Start, locked_store, log_start, workers_for
 
-CHECKING_THREADS = 4  # in each process, since checking a stored result is mostly waiting for the disk or the network
 log = logging.getLogger(__name__)
 
 
@@ -109,7 +108,7 @@ def _images_to_fuse(
     trusted = {name: seal for name, seal in seals.items() if store_key(name) not in noted}
 
     def failing(check: Callable[[Image], Stored | None], among: KeyedList[Image], needs_seal: bool) -> Iterator[Image]:
-        for image, outcome in tally.outcomes(check, among, CHECKING_THREADS):
+        for image, outcome in tally.outcomes(check, among):
             if isinstance(outcome, Stored) and (not needs_seal or outcome.seal == trusted.get(image.name)):
                 tally.add(outcome)
             else:

@@ -70,7 +70,7 @@ class Start:
             return
         old, new = as_settings(self.previous.inputs) | self.previous.options, as_settings(inputs) | as_settings(options)
         names = [name for name in new if name not in may_differ and new[name] != old.get(name, new[name])]
-        if changes := [f"{name} {old[name]!r}, not {new[name]!r}".replace(" None", " unset") for name in names]:
+        if changes := [f"{name} {_shown(old[name])}, not {_shown(new[name])}" for name in names]:
             raise InputError(f"{self.store.url} was made with {'; '.join(changes)}. {ELSEWHERE}")
 
     def recipe(self, options: Settings) -> str:
@@ -83,6 +83,10 @@ class Start:
             message = "%s was made by another version of consensus-dask, whose results may differ, so they are redone."
             log.warning(message, self.store.url)
         return recipe
+
+
+def _shown(setting: object) -> str:
+    return "unset" if setting is None else repr(setting)
 
 
 @contextmanager

@@ -112,7 +112,7 @@ def test_every_task_runs_twice_at_once(pattern, out, clean, client, replaces):
         (group / "0/c/0/0").unlink() if replaces else shutil.rmtree(group)
     with lock.locked(str(out)) as held:
         worker, images = image_worker(pattern, out, held)
-        task = partial(batches._run_one_batch, batches.own_build(), pickle.dumps((partial(map, worker.fuse), images)))
+        task = partial(batches._run_one_batch, batches.own_build(), pickle.dumps((worker.fuse, images)))
         twins = client.gather([client.submit(task, workers=each, pure=False) for each in client.nthreads()])
     assert all(any(stored.is_new for stored in outcomes) for outcomes, _ in twins)
     assert f"{IMAGES} already finished" in invoke("fuse", pattern, out, "--verify").output and contents(out) == clean

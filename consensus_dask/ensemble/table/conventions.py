@@ -142,8 +142,11 @@ def find_id_columns(
 
 def check_last_rows(ids: pd.Index[Any], values: pd.DataFrame) -> None:
     """Raise if a table ends in a summary: a row so called that adds up as one, or a row of sums with no id."""
-    while len(ids) > 2 and not SUMMARY.fullmatch(str(ids[-1])) and _is_blank(values.iloc[-1]):  # a note below the table
-        ids, values = ids[:-1], values[:-1]
+    if len(ids) > 2 and _are_blank(values[-1:]).all():  # notes below the table have an id and nothing else
+        n_rows, is_blank_row = len(ids), _are_blank(values)
+        while n_rows > 2 and is_blank_row[n_rows - 1] and not SUMMARY.fullmatch(str(ids[n_rows - 1])):
+            n_rows -= 1
+        ids, values = ids[:n_rows], values[:n_rows]
     if len(ids) < 2 or not (SUMMARY.fullmatch(str(ids[-1])) or (len(ids) > 2 and ids[-1] == "")):
         return
     cells = as_floats(values.to_numpy().ravel()).reshape(values.shape)
@@ -158,8 +161,8 @@ def check_last_rows(ids: pd.Index[Any], values: pd.DataFrame) -> None:
         raise InputError(f"its last row, {ids[-1]!r}, looks like a summary and not an item: remove it")
 
 
-def _is_blank(row: pd.Series[Any]) -> bool:
-    return bool((row.isna() | (row == "")).all())
+def _are_blank(rows: pd.DataFrame) -> np.ndarray:
+    return (rows.isna() | (rows == "")).all(axis=1).to_numpy(bool)
 
 
 def split_off_ids(frame: Frame, id_columns: list[int]) -> tuple[Frame, pd.Index[Any] | None]:

@@ -33,7 +33,7 @@ def read(content: bytes, file: FileBuilder) -> None:
     for number, name in names.items():
         file.declare(name, number, {"number": number})
     reading = file.reading(file.image(is_relative=True))
-    are_poses = []
+    n_lines, may_be_poses = 0, has_keypoints is None
     for place, line in enumerate(content.decode("utf-8-sig").splitlines(), 1):
         if not line.strip():
             continue
@@ -41,7 +41,8 @@ def read(content: bytes, file: FileBuilder) -> None:
             number, *shares = map(float, line.split())
         except ValueError:
             raise InputError(f"line {place} is not YOLO's numbers, with a point for decimals: {line[:40]!r}") from None
-        are_poses.append(has_keypoints is None and _looks_like_a_pose(shares))
+        n_lines += 1
+        may_be_poses = may_be_poses and _looks_like_a_pose(shares)
         if has_keypoints and len(shares) > 4:
             file.leave_out(reading, SKELETONS)
         values = np.array(shares[: 4 if has_keypoints else len(shares) // 2 * 2])
@@ -58,7 +59,7 @@ def read(content: bytes, file: FileBuilder) -> None:
             file.quadrilateral(tag, points)
         else:
             file.rings(tag, [points])
-    if are_poses and all(are_poses):
+    if n_lines and may_be_poses:
         raise InputError(
             "each line looks like a box with keypoints, and not like a polygon: put the data set's data.yaml beside "
             "it, which has kpt_shape for poses and none for polygons"

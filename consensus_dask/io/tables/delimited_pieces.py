@@ -67,8 +67,9 @@ class Lines(NamedTuple):
 class Survey(NamedTuple):
     """What some consecutive pieces hold.
 
-    `n_rows` has each piece's rows, and `may_end_in_summary` is about the last rows' ids. `must_be_whole` says that the
-    pieces can't be read apart. The other arrays have an element for each distinct `text` of each `column` of labels.
+    `n_rows` has each piece's rows, and `may_end_in_summary` says that a last id is empty or like Total. `must_be_whole`
+    says that the pieces can't be read apart. The other arrays have an element for each distinct `text` of each `column`
+    of labels.
     """
 
     n_rows: Ints

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from consensus_dask.core.dask_client import current_client
 from consensus_dask.core.words import count
 from consensus_dask.errors import InputError, MissingInput
 from consensus_dask.execution.images import Failure, Progress, for_each_image, sample_of_files, worth_workers
@@ -88,7 +87,7 @@ def fuse_object_corpus(
             write_index(store, index)
         if opened is not None:
             pending = [part._replace(gathered=gather(part.images, inputs.rename, opened)) for part in pending]
-        n_threads = 1 if opened is None or current_client() else THREADS
+        n_threads = 1 if opened is None else THREADS
         for part, outcome in for_each_image(worker.fuse, pending, n_threads=n_threads):
             if isinstance(outcome, Failure):
                 lock.check()

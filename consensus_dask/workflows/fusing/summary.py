@@ -40,10 +40,10 @@ class Tally:
         self._presence, self._progress, self._total = PresenceCheck(images), progress, len(images)
 
     def outcomes[Outcome](
-        self, work: Callable[[Image], Outcome], images: Sequence[Image], n_threads: int = 1
+        self, work: Callable[[Image], Outcome], images: Sequence[Image]
     ) -> Iterator[tuple[Image, Outcome | Failure]]:
         """Run `work` on each image, and stop if a missing file turns out to be a missing disk."""
-        for image, outcome in for_each_image(work, images, n_threads=n_threads):
+        for image, outcome in for_each_image(work, images):
             if isinstance(outcome, Failure) and outcome.missing:
                 self._presence.check_after_missing(image, outcome.missing)
             yield image, outcome
